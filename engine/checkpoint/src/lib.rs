@@ -1,0 +1,1 @@
+//! Turns a checkpoint's files into a model.

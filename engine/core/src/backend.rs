@@ -1,0 +1,115 @@
+//! What the forward asks of a device.
+
+use crate::Result;
+use crate::model::{Attention, Delta};
+use crate::plan::{Panel, Plan};
+use crate::tensor::Tensor;
+use alloc::{sync::Arc, vec::Vec};
+use core::ops::Range;
+
+/// Coarse operations over the buffers that [`Buffer`] names, each on the rows of one panel.
+///
+/// An operation that feeds a projection is told which (`reader`), so that it can quantize its
+/// result for that matrix in the same sweep. A row's result never depends on the panel it is in.
+pub trait Backend {
+    type Matrix;
+    type Vector;
+    /// What a paused pass holds: the residual, and the current layer's keys, values and DeltaNet states.
+    type Work;
+
+    /// The most rows a panel may have.
+    fn panel_rows(&self) -> usize;
+
+    fn begin(&mut self, plan: &Arc<Plan>) -> Result<Self::Work>;
+
+    /// `Residual = embedding[token]`. Token ids are already checked.
+    fn embed(&mut self, work: &mut Self::Work, panel: &Panel, embedding: &Tensor) -> Result<()>;
+
+    /// `Normed = rms(Residual) * weight`, and `Quantized` from it. Unless `keep` is set, only `reader` needs it.
+    fn norm(
+        &mut self,
+        work: &mut Self::Work,
+        panel: &Panel,
+        weight: &Self::Vector,
+        reader: &Self::Matrix,
+        keep: bool,
+    ) -> Result<()>;
+
+    /// `Projected[outputs] = matrix[outputs] · Normed`. `outputs` covers whole parts of the stack.
+    fn project(
+        &mut self,
+        work: &mut Self::Work,
+        panel: &Panel,
+        matrix: &Self::Matrix,
+        outputs: Range<usize>,
+    ) -> Result<()>;
+
+    /// `KeysValues` from `Projected`, the keys normed and rotated.
+    fn store_keys(
+        &mut self,
+        work: &mut Self::Work,
+        panel: &Panel,
+        attention: &Attention<Self::Matrix, Self::Vector>,
+    ) -> Result<()>;
+
+    /// `Mixed` = the queries of `Projected`, normed and rotated, attending to `KeysValues`, then gated.
+    fn attend(
+        &mut self,
+        work: &mut Self::Work,
+        panel: &Panel,
+        attention: &Attention<Self::Matrix, Self::Vector>,
+        reader: &Self::Matrix,
+    ) -> Result<()>;
+
+    /// `Mixed` = gated DeltaNet of `Projected`, with its gates projected from `Normed`.
+    ///
+    /// A layer's panels come in order. A span continues the state and the convolution's last rows
+    /// from its own segment or, at a segment's start, from the end of the parent.
+    fn delta(
+        &mut self,
+        work: &mut Self::Work,
+        panel: &Panel,
+        delta: &Delta<Self::Matrix, Self::Vector>,
+        reader: &Self::Matrix,
+    ) -> Result<()>;
+
+    /// `Mixed = silu(gate · Normed) * (up · Normed)`.
+    fn project_gated(
+        &mut self,
+        work: &mut Self::Work,
+        panel: &Panel,
+        gate_up: &Self::Matrix,
+        reader: &Self::Matrix,
+    ) -> Result<()>;
+
+    /// `Residual += matrix · Mixed`.
+    fn project_add(&mut self, work: &mut Self::Work, panel: &Panel, matrix: &Self::Matrix) -> Result<()>;
+
+    /// Copies the residual's read rows to the rows of the read panels.
+    fn gather_reads(&mut self, work: &mut Self::Work) -> Result<()>;
+
+    /// `head · (rms(Residual) * norm)` of the gathered rows, `[reads, codes]`. Waits for the pass.
+    fn logits(&mut self, work: &mut Self::Work, norm: &Self::Vector, head: &Self::Vector) -> Result<Vec<f32>>;
+
+    /// Ends a step. A back end that queues work bounds its queue here.
+    fn end_step(&mut self, _work: &mut Self::Work) -> Result<()> {
+        Ok(())
+    }
+
+    /// The panel's rows of a buffer, `width` leading values of each, for checking one back end against another.
+    /// `None` if the last operation that could have written it had no need to.
+    fn inspect(&mut self, work: &Self::Work, panel: &Panel, buffer: Buffer, width: usize) -> Result<Option<Vec<f32>>>;
+}
+
+/// `Residual` and `KeysValues` span the pass; the rest hold one panel and are dead when its step ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Buffer {
+    Residual,
+    /// Each row's keys and then its values.
+    KeysValues,
+    Normed,
+    Projected,
+    Mixed,
+    /// The latest `Normed` or `Mixed` as its reader sees it, if the precision quantizes it.
+    Quantized,
+}

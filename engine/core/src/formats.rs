@@ -1,0 +1,150 @@
+//! The small number formats, and what each precision does to activations and weights.
+
+pub const E4M3_MAX: f32 = 448.0;
+pub const E2M1_MAX: f32 = 6.0;
+/// Consecutive values of a row that share one NVFP4 scale.
+pub const NVFP4_BLOCK: usize = 16;
+
+/// How a tensor is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    F32,
+    Bf16,
+    Fp8,
+    Nvfp4,
+}
+
+impl Format {
+    pub fn is_quantized(self) -> bool {
+        matches!(self, Self::Fp8 | Self::Nvfp4)
+    }
+}
+
+/// What happens to the activations of quantized projections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    /// Not quantized.
+    Exact,
+    /// E4M3 with a scale a row; NVFP4 weights are re-encoded by [`widen_nvfp4`].
+    W4a8,
+    /// NVFP4 against NVFP4 weights, E4M3 against FP8 weights.
+    W4a4,
+}
+
+impl Precision {
+    /// The spelling of `--precision`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Exact => "exact",
+            Self::W4a8 => "w4a8",
+            Self::W4a4 => "w4a4",
+        }
+    }
+
+    /// The name of the way `w4a8` is computed, which receipts record.
+    pub fn way(self) -> Option<&'static str> {
+        (self == Self::W4a8).then_some("e4m3-widened")
+    }
+
+    /// Rounds one row of activations as a projection with `weights` will see it.
+    pub fn round_row(self, weights: Format, row: &mut [f32]) {
+        match (self, weights) {
+            (Self::Exact, _) | (_, Format::F32 | Format::Bf16) => {}
+            (Self::W4a4, Format::Nvfp4) => round_row_nvfp4(row),
+            _ => round_row_e4m3(row),
+        }
+    }
+}
+
+pub fn from_bf16(bits: u16) -> f32 {
+    f32::from_bits(u32::from(bits) << 16)
+}
+
+pub fn to_bf16(value: f32) -> u16 {
+    half::bf16::from_f32(value).to_bits()
+}
+
+/// Decodes the low nibble.
+pub const fn from_e2m1(code: u8) -> f32 {
+    let magnitude = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0][(code & 7) as usize];
+    if code & 8 == 0 { magnitude } else { -magnitude }
+}
+
+/// Nearest, ties to the even code, saturating.
+pub fn to_e2m1(value: f32) -> u8 {
+    let a = value.abs();
+    let steps = [a > 0.25, a >= 0.75, a > 1.25, a >= 1.75, a > 2.5, a >= 3.5, a > 5.0];
+    steps.into_iter().map(u8::from).sum::<u8>() | u8::from(value < 0.0) << 3
+}
+
+pub const fn from_e4m3(code: u8) -> f32 {
+    let bits = (code & 0x7F) as u32;
+    let magnitude = match bits {
+        0x7F => f32::NAN,
+        0..8 => bits as f32 / 512.0,
+        _ => f32::from_bits((bits << 20) + (120 << 23)),
+    };
+    if code & 0x80 == 0 { magnitude } else { -magnitude }
+}
+
+/// Nearest, ties to the even code, saturating at ±448.
+pub fn to_e4m3(value: f32) -> u8 {
+    if value.is_nan() {
+        return 0x7F;
+    }
+    let a = value.abs().min(E4M3_MAX);
+    let magnitude = if a < 1.0 / 64.0 {
+        // At 2^14 an f32's last place is 2^-9, the subnormal step, so the addition does the rounding.
+        (a + 16384.0).to_bits() & 0xF
+    } else {
+        let bits = a.to_bits() - (120 << 23);
+        (bits + 0x7FFFF + ((bits >> 20) & 1)) >> 20
+    };
+    magnitude as u8 | u8::from(value.is_sign_negative()) << 7
+}
+
+/// The power of two that a weight row is divided by when it is re-encoded from NVFP4 to E4M3.
+///
+/// It brings the row's largest block scale into [32, 64), so the largest value is under 384 and
+/// a row of small scales does not underflow.
+pub fn widening_divisor(row_scales: &[u8]) -> f32 {
+    let largest = row_scales.iter().map(|scale| scale & 0x7F).max().unwrap_or(0);
+    f32::from_bits((u32::from(largest >> 3) + 127 - 12) << 23)
+}
+
+/// One NVFP4 weight as the E4M3 code that `w4a8` multiplies with.
+pub fn widen_nvfp4(code: u8, scale: u8, divisor: f32) -> u8 {
+    to_e4m3(from_e2m1(code) * from_e4m3(scale) / divisor)
+}
+
+fn largest_magnitude(values: &[f32]) -> f32 {
+    values.iter().fold(0.0, |largest, value| value.abs().max(largest))
+}
+
+/// Rows smaller than this are scaled as if they reached it, so that no scale is zero or infinite.
+const SMALLEST_ROW_MAXIMUM: f32 = 1e-30;
+
+fn round_row_e4m3(row: &mut [f32]) {
+    let largest = largest_magnitude(row).max(SMALLEST_ROW_MAXIMUM);
+    let (scale, inverse) = (largest / E4M3_MAX, E4M3_MAX / largest);
+    for value in row {
+        *value = from_e4m3(to_e4m3(*value * inverse)) * scale;
+    }
+}
+
+fn round_row_nvfp4(row: &mut [f32]) {
+    let outer = largest_magnitude(row).max(SMALLEST_ROW_MAXIMUM) / (E4M3_MAX * E2M1_MAX);
+    for block in row.chunks_mut(NVFP4_BLOCK) {
+        let scale = from_e4m3(nvfp4_block_scale(block, outer)) * outer;
+        // E2M1 has no NaN; leaving one in place keeps a fault from turning into an answer.
+        for value in block.iter_mut().filter(|value| !value.is_nan()) {
+            *value = from_e2m1(to_e2m1(*value / scale)) * scale;
+        }
+    }
+}
+
+/// The E4M3 scale of one block under ModelOpt's "max" rule.
+pub fn nvfp4_block_scale(block: &[f32], outer_scale: f32) -> u8 {
+    let ratio = largest_magnitude(block) / (E2M1_MAX * outer_scale);
+    to_e4m3(if ratio == 0.0 { 1.0 } else { ratio.clamp(1.0 / 512.0, E4M3_MAX) })
+}

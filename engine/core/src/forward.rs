@@ -1,0 +1,166 @@
+//! The forward pass, written once for every back end: layer by layer, a panel at a time.
+
+use crate::backend::Backend;
+use crate::model::{Layer, Mixer, Model};
+use crate::pass::Pass;
+use crate::plan::{Panel, Plan};
+use crate::{Error, Result};
+use alloc::{format, sync::Arc, vec::Vec};
+
+/// One panel's work in one layer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Step {
+    Embed {
+        panel: usize,
+    },
+    /// Attention may look ahead, so a pass of several panels first stores all its keys and values.
+    Keys {
+        layer: usize,
+        panel: usize,
+    },
+    Layer {
+        layer: usize,
+        panel: usize,
+        keys_stored: bool,
+    },
+    GatherReads,
+    /// In a last attention layer, only the rows that are read need more than their keys and values.
+    ReadLayer {
+        layer: usize,
+        panel: usize,
+    },
+}
+
+/// A pass under way. Other passes may run between its steps, and dropping it abandons it.
+pub struct PassState<B: Backend> {
+    plan: Arc<Plan>,
+    work: B::Work,
+    steps: alloc::vec::IntoIter<Step>,
+}
+
+/// A model on its back end.
+pub struct Forward<B: Backend> {
+    pub backend: B,
+    pub model: Model<B::Matrix, B::Vector>,
+}
+
+/// Runs whole passes, for callers that do not care on which back end.
+pub trait Runner: Send {
+    /// The logits of the rows read, `[reads, codes]`.
+    fn run(&mut self, pass: Pass) -> Result<Vec<f32>>;
+}
+
+impl<B: Backend> Runner for Forward<B>
+where
+    Self: Send,
+{
+    fn run(&mut self, pass: Pass) -> Result<Vec<f32>> {
+        let mut state = self.begin(pass)?;
+        loop {
+            if let Some(logits) = self.step(&mut state)? {
+                return Ok(logits);
+            }
+        }
+    }
+}
+
+impl<B: Backend> PassState<B> {
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    pub fn work(&self) -> &B::Work {
+        &self.work
+    }
+}
+
+impl<B: Backend> Forward<B> {
+    pub fn begin(&mut self, pass: Pass) -> Result<PassState<B>> {
+        let vocabulary = self.model.embedding.rows;
+        if let Some(token) = pass.tokens().iter().find(|&&token| token as usize >= vocabulary) {
+            return Err(Error(format!("the tokenizer gave id {token}, but the embedding has only {vocabulary} rows")));
+        }
+        if pass.reads().is_empty() {
+            return Err(Error("the pass reads no row".into()));
+        }
+        let plan = Arc::new(Plan::new(pass, self.backend.panel_rows()));
+        let steps = self.steps(&plan).into_iter();
+        Ok(PassState { work: self.backend.begin(&plan)?, plan, steps })
+    }
+
+    /// Runs or enqueues the next step. After the last, returns the logits, `[reads, codes]`.
+    pub fn step(&mut self, state: &mut PassState<B>) -> Result<Option<Vec<f32>>> {
+        let PassState { plan, work, steps } = state;
+        let Some(step) = steps.next() else {
+            return self.backend.logits(work, &self.model.final_norm, &self.model.head).map(Some);
+        };
+        match step {
+            Step::Embed { panel } => self.backend.embed(work, &plan.panels[panel], &self.model.embedding)?,
+            Step::Keys { layer, panel } => self.keys(work, layer, &plan.panels[panel])?,
+            Step::Layer { layer, panel, keys_stored } => self.layer(work, layer, &plan.panels[panel], keys_stored)?,
+            Step::GatherReads => self.backend.gather_reads(work)?,
+            Step::ReadLayer { layer, panel } => self.layer(work, layer, &plan.read_panels[panel], true)?,
+        }
+        self.backend.end_step(work)?;
+        Ok(None)
+    }
+
+    fn steps(&self, plan: &Plan) -> Vec<Step> {
+        let panels = 0..plan.panels.len();
+        let mut steps: Vec<_> = panels.clone().map(|panel| Step::Embed { panel }).collect();
+        for (layer, weights) in self.model.layers.iter().enumerate() {
+            let attends = matches!(weights.mixer, Mixer::Attention(_));
+            let is_last = layer + 1 == self.model.layers.len();
+            let keys_stored = attends && (is_last || panels.len() > 1);
+            if keys_stored {
+                steps.extend(panels.clone().map(|panel| Step::Keys { layer, panel }));
+            }
+            if attends && is_last {
+                steps.push(Step::GatherReads);
+                steps.extend((0..plan.read_panels.len()).map(|panel| Step::ReadLayer { layer, panel }));
+                return steps;
+            }
+            steps.extend(panels.clone().map(|panel| Step::Layer { layer, panel, keys_stored }));
+        }
+        steps.push(Step::GatherReads);
+        steps
+    }
+
+    fn keys(&mut self, work: &mut B::Work, layer: usize, panel: &Panel) -> Result<()> {
+        let Layer { mixer_norm, mixer: Mixer::Attention(attention), .. } = &self.model.layers[layer] else {
+            unreachable!("only attention layers have a keys step");
+        };
+        self.backend.norm(work, panel, mixer_norm, &attention.input, false)?;
+        self.backend.project(work, panel, &attention.input, self.model.geometry.key_value_outputs())?;
+        self.backend.store_keys(work, panel, attention)
+    }
+
+    fn layer(&mut self, work: &mut B::Work, layer: usize, panel: &Panel, keys_stored: bool) -> Result<()> {
+        let (on, geometry, layer) = (&mut self.backend, &self.model.geometry, &self.model.layers[layer]);
+
+        // x += Mixer(norm(x))
+        match &layer.mixer {
+            Mixer::Attention(attention) => {
+                on.norm(work, panel, &layer.mixer_norm, &attention.input, false)?;
+                if keys_stored {
+                    on.project(work, panel, &attention.input, geometry.query_outputs())?;
+                } else {
+                    on.project(work, panel, &attention.input, 0..geometry.key_value_outputs().end)?;
+                    on.store_keys(work, panel, attention)?;
+                }
+                on.attend(work, panel, attention, &layer.mixer_output)?;
+            }
+            Mixer::Delta(delta) => {
+                on.norm(work, panel, &layer.mixer_norm, &delta.input, true)?;
+                on.project(work, panel, &delta.input, 0..geometry.delta_outputs())?;
+                on.delta(work, panel, delta, &layer.mixer_output)?;
+            }
+        }
+        on.project_add(work, panel, &layer.mixer_output)?;
+
+        // x += down(silu(gate(norm(x))) * up(norm(x)))
+        on.norm(work, panel, &layer.mlp_norm, &layer.gate_up, false)?;
+        on.project_gated(work, panel, &layer.gate_up, &layer.down)?;
+        on.project_add(work, panel, &layer.down)
+    }
+}

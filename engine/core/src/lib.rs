@@ -1,0 +1,31 @@
+//! Requests, prompts, the pass and the forward, with no files, clocks or devices.
+//!
+//! Internal to hunch: the stable interfaces are the command line, the routes and the receipts.
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+pub mod backend;
+pub mod formats;
+pub mod forward;
+pub mod model;
+pub mod pass;
+pub mod plan;
+pub mod tensor;
+
+use alloc::string::String;
+
+/// A fault of the engine or of a checkpoint, in words meant for the operator.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(pub String);
+
+pub type Result<T> = core::result::Result<T, Error>;
+
+impl core::fmt::Display for Error {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl core::error::Error for Error {}

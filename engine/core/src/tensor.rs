@@ -1,0 +1,120 @@
+//! Weights as a checkpoint stores them: views of mapped files, never copies.
+
+use crate::formats::{Format, NVFP4_BLOCK, from_bf16, from_e2m1, from_e4m3};
+use crate::{Error, Result};
+use alloc::{format, string::String, sync::Arc, vec::Vec};
+use core::ops::{Deref, Range};
+
+/// A range of a shared buffer, which it keeps alive. It has no alignment.
+#[derive(Clone)]
+pub struct Bytes {
+    owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    range: Range<usize>,
+}
+
+impl Bytes {
+    /// `None` if `range` is not inside `owner`.
+    pub fn new(owner: Arc<dyn AsRef<[u8]> + Send + Sync>, range: Range<usize>) -> Option<Self> {
+        (*owner).as_ref().get(range.clone())?;
+        Some(Self { owner, range })
+    }
+}
+
+impl From<Vec<u8>> for Bytes {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { range: 0..bytes.len(), owner: Arc::new(bytes) }
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &(*self.owner).as_ref()[self.range.clone()]
+    }
+}
+
+/// A row-major `[rows, columns]` weight. Whoever builds one checks the lengths against the shape.
+#[derive(Clone)]
+pub struct Tensor {
+    pub name: String,
+    pub rows: usize,
+    pub columns: usize,
+    pub format: Format,
+    /// Little-endian values; for NVFP4, two codes a byte, low nibble first.
+    pub values: Bytes,
+    /// NVFP4's E4M3 scales, `[rows, columns / 16]`; empty in the other formats.
+    pub block_scales: Bytes,
+    /// Multiplies every value; 1 in the unquantized formats.
+    pub scale: f32,
+}
+
+impl Tensor {
+    /// Bytes of `values` that one row takes.
+    pub fn row_bytes(&self) -> usize {
+        match self.format {
+            Format::F32 => self.columns * 4,
+            Format::Bf16 => self.columns * 2,
+            Format::Fp8 => self.columns,
+            Format::Nvfp4 => self.columns / 2,
+        }
+    }
+
+    pub fn row_values(&self, row: usize) -> &[u8] {
+        &self.values[row * self.row_bytes()..][..self.row_bytes()]
+    }
+
+    pub fn row_block_scales(&self, row: usize) -> &[u8] {
+        let blocks = if self.format == Format::Nvfp4 { self.columns / NVFP4_BLOCK } else { 0 };
+        &self.block_scales[row * blocks..][..blocks]
+    }
+
+    /// Decodes one row, every scale applied, into `out` (`columns` long).
+    pub fn decode_row(&self, row: usize, out: &mut [f32]) {
+        let (values, scales) = (self.row_values(row), self.row_block_scales(row));
+        let out = out.iter_mut();
+        match self.format {
+            Format::F32 => out.zip(values.as_chunks().0).for_each(|(out, v)| *out = f32::from_le_bytes(*v)),
+            Format::Bf16 => out.zip(values.as_chunks().0).for_each(|(out, v)| *out = from_bf16(u16::from_le_bytes(*v))),
+            Format::Fp8 => out.zip(values).for_each(|(out, v)| *out = from_e4m3(*v) * self.scale),
+            Format::Nvfp4 => out.enumerate().for_each(|(k, out)| {
+                *out = from_e2m1(values[k / 2] >> (k % 2 * 4)) * from_e4m3(scales[k / NVFP4_BLOCK]) * self.scale;
+            }),
+        }
+    }
+}
+
+/// Projections that read the same input, run as one. Their outputs lie side by side, in order.
+#[derive(Clone)]
+pub struct Stack {
+    parts: Vec<Tensor>,
+}
+
+impl Stack {
+    pub fn new(parts: Vec<Tensor>) -> Result<Self> {
+        let first = parts.first().ok_or_else(|| Error("a stack of projections is empty".into()))?;
+        if let Some(odd) = parts.iter().find(|part| (part.format, part.columns) != (first.format, first.columns)) {
+            return Err(Error(format!(
+                "{} ({:?}, {} columns) and {} ({:?}, {} columns) read the same input, so they must share a format",
+                first.name, first.format, first.columns, odd.name, odd.format, odd.columns
+            )));
+        }
+        Ok(Self { parts })
+    }
+
+    pub fn parts(&self) -> &[Tensor] {
+        &self.parts
+    }
+
+    pub fn format(&self) -> Format {
+        self.parts[0].format
+    }
+
+    pub fn inputs(&self) -> usize {
+        self.parts[0].columns
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.parts.iter().map(|part| part.rows).sum()
+    }
+}

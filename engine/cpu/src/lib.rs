@@ -1,0 +1,1 @@
+//! The CPU back end, and the reference for every kernel.
