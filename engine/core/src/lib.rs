@@ -6,12 +6,16 @@
 
 extern crate alloc;
 
+pub mod answer;
 pub mod backend;
 pub mod formats;
 pub mod forward;
+pub mod json;
 pub mod model;
 pub mod pass;
 pub mod plan;
+pub mod refusal;
+pub mod request;
 pub mod tensor;
 
 use alloc::string::String;

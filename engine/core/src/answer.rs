@@ -1,0 +1,75 @@
+//! Option logits to the response's bytes. All of it is in f64, and nothing is rounded.
+
+use crate::json::Value;
+use crate::request::{Kind, Question};
+use crate::{Error, Result};
+use alloc::string::ToString;
+use alloc::{format, vec, vec::Vec};
+
+/// The body of a 200. `logits` holds each question's option logits, already divided by its temperature.
+pub fn response(
+    model: &str,
+    is_demo: bool,
+    questions: &[Question],
+    logits: &[Vec<f64>],
+    input_tokens: usize,
+) -> Result<Vec<u8>> {
+    if !questions.iter().map(|question| question.kind.options()).eq(logits.iter().map(Vec::len)) {
+        return Err(Error("the model's logits do not match the questions' options".into()));
+    }
+    if !logits.iter().flatten().all(|logit| logit.is_finite()) {
+        return Err(Error("the model produced a logit that is not finite".into()));
+    }
+    let answers = questions.iter().zip(logits);
+    let answers = answers.map(|(question, logits)| (question.name.clone(), answer(&question.kind, &softmax(logits))));
+    let usage = Value::object([("input_tokens", input_tokens.into()), ("output_tokens", 0.into())]);
+    let mut fields = vec![
+        ("model".into(), model.into()),
+        ("answers".into(), Value::Object(answers.collect())),
+        ("usage".into(), usage),
+    ];
+    if is_demo {
+        fields.push(("x_demo".into(), Value::Bool(true)));
+    }
+    Ok(Value::Object(fields).to_string().into_bytes())
+}
+
+fn softmax(logits: &[f64]) -> Vec<f64> {
+    let largest = logits.iter().copied().fold(f64::MIN, f64::max);
+    let weights: Vec<f64> = logits.iter().map(|logit| libm::exp(logit - largest)).collect();
+    let total: f64 = weights.iter().sum();
+    weights.iter().map(|weight| weight / total).collect()
+}
+
+fn number(value: f64) -> Value {
+    Value::Number(format!("{value:e}"))
+}
+
+fn answer(kind: &Kind, p: &[f64]) -> Value {
+    let options = p.len() as f64;
+    let mode = (0..p.len()).fold(0, |best, index| if p[index] > p[best] { index } else { best });
+    let confidence = |value: f64| number(if p.len() == 1 { 1.0 } else { value.clamp(0.0, 1.0) });
+    let probabilities = p.iter().copied().map(number);
+    match kind {
+        Kind::Noul { .. } => Value::object([("type", "noul".into()), ("noul", number(p[1]))]),
+        Kind::Choice(keys) => Value::object([
+            ("type", "choice".into()),
+            ("choice", keys[mode].0.as_str().into()),
+            ("confidence", confidence((p[mode] - 1.0 / options) / (1.0 - 1.0 / options))),
+            ("probabilities", Value::Object(keys.iter().map(|(key, _)| key.clone()).zip(probabilities).collect())),
+        ]),
+        Kind::Score(levels) => {
+            let mean_distance = |from: usize| (0..).zip(p).map(|(i, p)| p * from.abs_diff(i) as f64).sum::<f64>();
+            // The mean distance of a uniform answer from the middle level.
+            let uniform_distance = (p.len() * p.len() - p.len() % 2) as f64 / (4.0 * options);
+            let keys = || (0..p.len()).map(|level| level.to_string());
+            Value::object([
+                ("type", "score".into()),
+                ("score", number(mean_distance(0).min(options - 1.0))),
+                ("confidence", confidence(1.0 - mean_distance(mode) / uniform_distance)),
+                ("legend", Value::Object(keys().zip(levels.iter().cloned()).collect())),
+                ("probabilities", Value::Object(keys().zip(probabilities).collect())),
+            ])
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Why a request gets no answer: a status and a `{"detail": …}` body.
+
+use crate::json::Value;
+use alloc::string::{String, ToString};
+use alloc::{format, vec, vec::Vec};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub status: u16,
+    pub detail: Value,
+}
+
+impl Refusal {
+    /// The object form. `message` is what the SDKs print.
+    pub fn new(status: u16, error_type: &str, message: &str) -> Refusal {
+        Refusal { status, detail: Value::object([("error_type", error_type.into()), ("message", message.into())]) }
+    }
+
+    /// A request that could not be read at all.
+    pub fn usage(status: u16, message: &str) -> Refusal {
+        Refusal::new(status, "api_usage_error", message)
+    }
+
+    /// A 422 with one fault, at `path` inside the body.
+    pub fn invalid(path: &[Value], kind: &str, message: &str) -> Refusal {
+        Refusal { status: 422, detail: Value::Array(vec![fault(path, kind, message)]) }
+    }
+
+    /// Clients know this error under two pairs of keys. `message` gives the counts and the limit.
+    pub fn max_tokens_exceeded(message: &str) -> Refusal {
+        let (kind, message) = (Value::from("max_tokens_exceeded"), Value::from(message));
+        let fields = [("error_type", kind.clone()), ("type", kind), ("message", message.clone()), ("msg", message)];
+        Refusal { status: 400, detail: Value::object(fields) }
+    }
+
+    pub fn body(&self) -> Vec<u8> {
+        format!("{{\"detail\": {}}}", self.detail).into_bytes()
+    }
+}
+
+/// An engine fault is the server's, never the request's.
+impl From<crate::Error> for Refusal {
+    fn from(error: crate::Error) -> Refusal {
+        Refusal::new(500, "engine_fault", &error.0)
+    }
+}
+
+/// The detail as one line for a person.
+impl core::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        let Value::Array(faults) = &self.detail else {
+            return f.write_str(&self.detail.get("message").unwrap_or(&self.detail).show());
+        };
+        let describe = |fault: &Value| match (fault.get("loc"), fault.get("msg")) {
+            (Some(Value::Array(loc)), Some(message)) => {
+                format!("{}: {}", loc.iter().map(Value::show).collect::<Vec<_>>().join("."), message.show())
+            }
+            _ => fault.to_string(),
+        };
+        f.write_str(&faults.iter().map(describe).collect::<Vec<String>>().join(" "))
+    }
+}
+
+impl core::error::Error for Refusal {}
+
+/// An entry of a 422's list.
+pub(crate) fn fault(path: &[Value], kind: &str, message: &str) -> Value {
+    let loc = core::iter::once("body".into()).chain(path.iter().cloned()).collect();
+    Value::object([("loc", Value::Array(loc)), ("msg", message.into()), ("type", kind.into())])
+}
