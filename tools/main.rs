@@ -1,5 +1,8 @@
 //! The `hunch` command. Each subcommand has its own file or folder.
 
+#[allow(dead_code, reason = "no subcommand loads a model yet")]
+mod device;
+
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
 

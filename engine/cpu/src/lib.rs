@@ -1,1 +1,25 @@
-//! The CPU back end, and the reference for every kernel.
+//! The CPU back end: FP32 throughout, computing from the map, and the reference for every GPU kernel.
+//!
+//! It simulates `w4a8` and `w4a4` by rounding activations and weights as a card would and multiplying in FP32.
+//! Internal to hunch: the stable interfaces are the command line, the routes and the receipts.
+
+mod attention;
+mod backend;
+mod delta;
+mod gemm;
+mod math;
+mod rows;
+mod simd;
+mod weights;
+
+pub use backend::{Cpu, Work};
+
+use hunch_core::Result;
+use hunch_core::formats::Precision;
+use hunch_core::forward::Forward;
+use hunch_core::model::Model;
+
+/// Projections stay in the map. With no `threads`, it uses every core that the process may run on.
+pub fn load(model: &Model, precision: Precision, threads: Option<usize>) -> Result<Forward<Cpu>> {
+    Ok(Forward { backend: Cpu::new(model.geometry, precision, threads)?, model: model.clone() })
+}

@@ -1,0 +1,187 @@
+//! Softmax attention over segments.
+
+use crate::gemm::transpose;
+use crate::math::{exp, rms_norm, sigmoid};
+use crate::rows::Rows;
+use crate::simd::{LANES, Lanes, Simd, Strided};
+use hunch_core::model::Geometry;
+use hunch_core::pass::{Mask, Pass};
+use hunch_core::plan::{Panel, Span};
+use rayon::prelude::*;
+use std::ops::Range;
+
+/// What a pass keeps for its attention layers.
+pub struct Context {
+    geometry: Geometry,
+    /// The cosines and then the sines of each position.
+    turns: Rows,
+    /// The current layer's keys and then its values, for each row of the pass.
+    pub keys_values: Rows,
+}
+
+impl Context {
+    pub fn new(geometry: Geometry, pass: &Pass) -> Self {
+        let positions = pass.segments().iter().map(|segment| segment.position + segment.rows.len()).max().unwrap_or(0);
+        let frequencies = geometry.rope_frequencies();
+        let mut turns = Rows::zeros(positions, geometry.rotary_width);
+        turns.fill(0..positions, |position, turn| {
+            for (pair, frequency) in frequencies.iter().enumerate() {
+                (turn[frequencies.len() + pair], turn[pair]) = (position as f32 * frequency).sin_cos();
+            }
+        });
+        Self { geometry, turns, keys_values: Rows::zeros(pass.tokens().len(), geometry.key_value_outputs().len()) }
+    }
+
+    pub fn store_keys(&mut self, pass: &Pass, panel: &Panel, projected: &Rows, key_norm: Option<&[f32]>) {
+        let Self { geometry, turns, keys_values } = self;
+        let positions: Vec<usize> = panel.spans.iter().flat_map(|span| positions(pass, span)).collect();
+        keys_values.fill(panel.rows.clone(), |row, stored| {
+            stored.copy_from_slice(&projected.row(row)[geometry.key_value_outputs()]);
+            for key in stored.chunks_mut(geometry.head_width).take(geometry.key_heads) {
+                norm_and_rotate(key, key_norm, geometry.norm_epsilon, turns.row(positions[row]));
+            }
+        });
+    }
+
+    pub fn attend(
+        &self,
+        simd: Simd,
+        pass: &Pass,
+        panel: &Panel,
+        projected: &Rows,
+        query_norm: Option<&[f32]>,
+        mixed: &mut Rows,
+    ) {
+        let Geometry { query_heads, head_width, gated_attention, norm_epsilon, .. } = self.geometry;
+        let head_step = self.geometry.query_outputs().len() / query_heads;
+        let tiles: Vec<Span> = panel.spans.iter().flat_map(tiles).collect();
+
+        // [tile][head][dimension]: first the queries, then what they gathered.
+        let mut heads = vec![Lanes::default(); tiles.len() * query_heads * head_width];
+        let scratch = || (Vec::new(), Vec::new());
+        heads.par_chunks_mut(head_width).enumerate().for_each_init(scratch, |(queries, scores), (index, lanes)| {
+            let (tile, head) = (&tiles[index / query_heads], index % query_heads);
+            queries.resize(tile.rows * head_width, 0.0);
+            for ((row, position), query) in
+                (tile.panel_row..).zip(positions(pass, tile)).zip(queries.chunks_mut(head_width))
+            {
+                query.copy_from_slice(&projected.row(row)[head * head_step..][..head_width]);
+                norm_and_rotate(query, query_norm, norm_epsilon, self.turns.row(position));
+            }
+            transpose(queries, lanes);
+            self.attend_head(simd, pass, tile, head, lanes, scores);
+        });
+
+        mixed.reshape(panel.rows.len(), query_heads * head_width);
+        mixed.fill(0..panel.rows.len(), |row, mixed| {
+            let tile = tiles.partition_point(|tile| tile.panel_row <= row) - 1;
+            let lane = row - tiles[tile].panel_row;
+            let gathered = &heads[tile * mixed.len()..];
+            mixed.iter_mut().zip(gathered).for_each(|(mixed, lanes)| *mixed = lanes.0[lane]);
+            if gated_attention {
+                for (mixed, head) in mixed.chunks_mut(head_width).zip(projected.row(row).chunks(head_step)) {
+                    mixed.iter_mut().zip(&head[head_width..]).for_each(|(mixed, gate)| *mixed *= sigmoid(*gate));
+                }
+            }
+        });
+    }
+
+    /// Replaces one head's queries, a lane for each row of `tile`, with `softmax(q·k / sqrt(width)) v`.
+    fn attend_head(
+        &self,
+        simd: Simd,
+        pass: &Pass,
+        tile: &Span,
+        head: usize,
+        lanes: &mut [Lanes],
+        scores: &mut Vec<Lanes>,
+    ) {
+        let Geometry { query_heads, key_heads, head_width, .. } = self.geometry;
+        let Rows { values: stored, width } = &self.keys_values;
+        let key_column = head / (query_heads / key_heads) * head_width;
+        let value_column = key_column + key_heads * head_width;
+
+        let own = &pass.segments()[tile.segment];
+        let is_causal = own.mask == Mask::Causal;
+        let mut seen: Vec<Range<usize>> = pass.lineage(tile.segment).iter().map(|s| s.rows.clone()).collect();
+        if is_causal {
+            seen.pop();
+            seen.push(own.rows.start..own.rows.start + tile.offset + tile.rows);
+        }
+
+        scores.clear();
+        for rows in &seen {
+            let first = scores.len();
+            scores.resize(first + rows.len(), Lanes::default());
+            let keys =
+                Strided { values: &stored[rows.start * width + key_column..], output_step: *width, input_step: 1 };
+            simd.accumulate(keys, lanes, &mut scores[first..]);
+        }
+        if is_causal {
+            // The last keys are the tile's own rows, and each is hidden from the rows before it.
+            let first = scores.len() - tile.rows;
+            scores[first..].iter_mut().enumerate().for_each(|(key, score)| score.0[..key].fill(f32::NEG_INFINITY));
+        }
+        simd.vectorize(
+            #[inline(always)]
+            || softmax(scores, 1.0 / (head_width as f32).sqrt()),
+        );
+
+        lanes.fill(Lanes::default());
+        let mut weights = &scores[..];
+        for rows in &seen {
+            let values =
+                Strided { values: &stored[rows.start * width + value_column..], output_step: 1, input_step: *width };
+            simd.accumulate(values, &weights[..rows.len()], lanes);
+            weights = &weights[rows.len()..];
+        }
+    }
+}
+
+fn positions(pass: &Pass, span: &Span) -> Range<usize> {
+    let first = pass.segments()[span.segment].position + span.offset;
+    first..first + span.rows
+}
+
+fn tiles(span: &Span) -> impl Iterator<Item = Span> {
+    (0..span.rows).step_by(LANES).map(|row| Span {
+        segment: span.segment,
+        offset: span.offset + row,
+        rows: LANES.min(span.rows - row),
+        panel_row: span.panel_row + row,
+    })
+}
+
+fn norm_and_rotate(head: &mut [f32], norm: Option<&[f32]>, epsilon: f32, turn: &[f32]) {
+    if let Some(weight) = norm {
+        rms_norm(head, weight, epsilon);
+    }
+    let (cosines, sines) = turn.split_at(turn.len() / 2);
+    let (firsts, seconds) = head.split_at_mut(cosines.len());
+    for ((x, y), (cos, sin)) in firsts.iter_mut().zip(seconds).zip(cosines.iter().zip(sines)) {
+        (*x, *y) = (*x * cos - *y * sin, *y * cos + *x * sin);
+    }
+}
+
+/// The softmax of `scores * scale` down each lane.
+#[inline(always)]
+fn softmax(scores: &mut [Lanes], scale: f32) {
+    let mut largest = [f32::NEG_INFINITY; LANES];
+    for score in &*scores {
+        for (largest, score) in largest.iter_mut().zip(score.0) {
+            *largest = if score > *largest { score } else { *largest };
+        }
+    }
+    // In FP64, because a hundred thousand terms may be added one by one.
+    let mut totals = [0.0f64; LANES];
+    for score in &mut *scores {
+        for lane in 0..LANES {
+            score.0[lane] = exp((score.0[lane] - largest[lane]) * scale);
+            totals[lane] += f64::from(score.0[lane]);
+        }
+    }
+    let inverses = totals.map(|total| (1.0 / total) as f32);
+    for score in scores {
+        score.0.iter_mut().zip(inverses).for_each(|(score, inverse)| *score *= inverse);
+    }
+}

@@ -1,0 +1,281 @@
+//! The back end's buffers, and which operation reads and writes which.
+
+use crate::attention::Context;
+use crate::delta::{Inputs, Recurrence};
+use crate::gemm::{Gemm, Tile};
+use crate::math::{dot, rms_norm, silu};
+use crate::rows::Rows;
+use crate::simd::{Lanes, Simd};
+use hunch_core::backend::{Backend, Buffer};
+use hunch_core::formats::Precision;
+use hunch_core::model::{Attention, DELTA_HEAD, Delta, Geometry};
+use hunch_core::plan::{Panel, Plan};
+use hunch_core::tensor::{Stack, Tensor};
+use hunch_core::{Error, Result};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Enough rows to repay the decoding of a weight, and few enough for a panel's inputs to stay in cache.
+const PANEL_ROWS: usize = 512;
+
+pub struct Cpu {
+    geometry: Geometry,
+    precision: Precision,
+    simd: Simd,
+    pool: ThreadPool,
+    panel_rows: usize,
+    gemm: Gemm,
+    normed: Rows,
+    projected: Rows,
+    mixed: Rows,
+    /// Empty if the next projection takes its input as it is.
+    quantized: Rows,
+}
+
+/// What a paused pass holds.
+pub struct Work {
+    plan: Arc<Plan>,
+    residual: Rows,
+    context: Context,
+    recurrence: Recurrence,
+}
+
+impl Cpu {
+    pub(crate) fn new(geometry: Geometry, precision: Precision, threads: Option<usize>) -> Result<Self> {
+        let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("hunch-cpu-{index}"));
+        let pool = pool.build().map_err(|error| Error(format!("could not start {threads} threads: {error}")))?;
+        let simd = Simd::available()[0];
+        let [normed, projected, mixed, quantized] = Default::default();
+        let gemm = Gemm::new(simd);
+        Ok(Self { geometry, precision, simd, pool, panel_rows: PANEL_ROWS, gemm, normed, projected, mixed, quantized })
+    }
+
+    /// The instruction set in use: `avx512`, `avx2`, `neon` or `plain`.
+    pub fn instruction_set(&self) -> &'static str {
+        self.simd.name()
+    }
+
+    pub fn threads(&self) -> usize {
+        self.pool.current_num_threads()
+    }
+
+    /// Applies to passes that begin later. It changes no bit of their results.
+    pub fn set_panel_rows(&mut self, rows: usize) {
+        self.panel_rows = rows;
+    }
+
+    /// The inverse of [`Backend::inspect`]: sets the `width` leading values of each of the panel's rows.
+    ///
+    /// The next projection reads `Quantized` exactly as given. Overwriting `Normed` or `Mixed` leaves `Quantized` alone.
+    ///
+    /// # Panics
+    /// If `values` is not `width` for each row, or is wider than `Residual` or `KeysValues`.
+    pub fn overwrite(&mut self, work: &mut Work, panel: &Panel, buffer: Buffer, width: usize, values: &[f32]) {
+        assert_eq!(values.len(), panel.rows.len() * width, "{buffer:?} needs {width} values for each row");
+        let target = match buffer {
+            Buffer::Residual => &mut work.residual,
+            Buffer::KeysValues => &mut work.context.keys_values,
+            Buffer::Normed => &mut self.normed,
+            Buffer::Projected => &mut self.projected,
+            Buffer::Mixed => &mut self.mixed,
+            Buffer::Quantized => &mut self.quantized,
+        };
+        if !spans_the_pass(buffer) && (target.count() != panel.rows.len() || target.width < width) {
+            target.reshape(panel.rows.len(), width);
+        }
+        let step = target.width;
+        for (row, values) in target.range_mut(rows_of(buffer, panel)).chunks_mut(step).zip(values.chunks(width)) {
+            row[..width].copy_from_slice(values);
+        }
+    }
+
+    /// Sets `Quantized` from `Normed` or `Mixed`.
+    fn quantize(&mut self, source: Buffer, reader: &Stack) {
+        let source = if source == Buffer::Normed { &self.normed } else { &self.mixed };
+        if self.precision == Precision::Exact || !reader.format().is_quantized() {
+            self.quantized.reshape(0, 0);
+            return;
+        }
+        self.quantized.reshape(source.count(), source.width);
+        self.pool.install(|| {
+            self.quantized.fill(0..source.count(), |row, quantized| {
+                quantized.copy_from_slice(source.row(row));
+                self.precision.round_row(reader.format(), quantized);
+            });
+        });
+    }
+}
+
+impl Backend for Cpu {
+    type Matrix = Stack;
+    type Vector = Vec<f32>;
+    type Work = Work;
+
+    fn panel_rows(&self) -> usize {
+        self.panel_rows
+    }
+
+    fn begin(&mut self, plan: &Arc<Plan>) -> Result<Work> {
+        Ok(Work {
+            plan: plan.clone(),
+            residual: Rows::zeros(plan.residual_rows(), self.geometry.hidden),
+            context: self.pool.install(|| Context::new(self.geometry, &plan.pass)),
+            recurrence: Recurrence::new(self.geometry, &plan.pass),
+        })
+    }
+
+    fn embed(&mut self, work: &mut Work, panel: &Panel, embedding: &Tensor) -> Result<()> {
+        let tokens = &work.plan.pass.tokens()[panel.rows.clone()];
+        let embed = |row: usize, residual: &mut [f32]| embedding.decode_row(tokens[row] as usize, residual);
+        self.pool.install(|| work.residual.fill(panel.rows.clone(), embed));
+        Ok(())
+    }
+
+    fn norm(&mut self, work: &mut Work, panel: &Panel, weight: &Vec<f32>, reader: &Stack, _keep: bool) -> Result<()> {
+        self.normed.reshape(panel.rows.len(), self.geometry.hidden);
+        self.pool.install(|| {
+            self.normed.fill(0..panel.rows.len(), |row, normed| {
+                normed.copy_from_slice(work.residual.row(panel.rows.start + row));
+                rms_norm(normed, weight, self.geometry.norm_epsilon);
+            });
+        });
+        self.quantize(Buffer::Normed, reader);
+        Ok(())
+    }
+
+    fn project(&mut self, _: &mut Work, panel: &Panel, matrix: &Stack, outputs: Range<usize>) -> Result<()> {
+        self.projected.reshape(panel.rows.len(), matrix.outputs());
+        self.pool.install(|| {
+            let input = operand(&self.normed, &self.quantized);
+            let product = self.gemm.multiply(matrix, outputs.clone(), self.precision, input);
+            product.write(&mut self.projected.values, matrix.outputs(), outputs, output, assign);
+        });
+        Ok(())
+    }
+
+    fn store_keys(&mut self, work: &mut Work, panel: &Panel, attention: &Attention) -> Result<()> {
+        let norm = attention.key_norm.as_deref();
+        self.pool.install(|| work.context.store_keys(&work.plan.pass, panel, &self.projected, norm));
+        Ok(())
+    }
+
+    fn attend(&mut self, work: &mut Work, panel: &Panel, attention: &Attention, reader: &Stack) -> Result<()> {
+        let (pass, norm) = (&work.plan.pass, attention.query_norm.as_deref());
+        self.pool.install(|| work.context.attend(self.simd, pass, panel, &self.projected, norm, &mut self.mixed));
+        self.quantize(Buffer::Mixed, reader);
+        Ok(())
+    }
+
+    fn delta(&mut self, work: &mut Work, panel: &Panel, delta: &Delta, reader: &Stack) -> Result<()> {
+        let mut gates = Rows::zeros(panel.rows.len(), delta.gates.outputs());
+        self.mixed.reshape(panel.rows.len(), self.geometry.delta_value_heads * DELTA_HEAD);
+        self.pool.install(|| {
+            let product = self.gemm.multiply(&delta.gates, 0..gates.width, Precision::Exact, &self.normed);
+            product.write(&mut gates.values, gates.width, 0..gates.width, output, assign);
+            let inputs = Inputs { projected: &self.projected, gates: &gates };
+            for span in &panel.spans {
+                work.recurrence.run(self.simd, &work.plan.pass, span, delta, inputs, &mut self.mixed);
+            }
+        });
+        self.quantize(Buffer::Mixed, reader);
+        Ok(())
+    }
+
+    fn project_gated(&mut self, _: &mut Work, panel: &Panel, gate_up: &Stack, reader: &Stack) -> Result<()> {
+        let width = self.geometry.intermediate;
+        self.mixed.reshape(panel.rows.len(), width);
+        self.pool.install(|| {
+            let input = operand(&self.normed, &self.quantized);
+            self.gemm.multiply(gate_up, 0..2 * width, self.precision, input).write(
+                &mut self.mixed.values,
+                width,
+                0..width,
+                #[inline(always)]
+                |tile, column| {
+                    let mut gated = *tile.output(width + column);
+                    for (up, gate) in gated.0.iter_mut().zip(&tile.output(column).0) {
+                        *up *= silu(*gate);
+                    }
+                    gated
+                },
+                assign,
+            );
+        });
+        self.quantize(Buffer::Mixed, reader);
+        Ok(())
+    }
+
+    fn project_add(&mut self, work: &mut Work, panel: &Panel, matrix: &Stack) -> Result<()> {
+        let (width, residual) = (self.geometry.hidden, work.residual.range_mut(panel.rows.clone()));
+        self.pool.install(|| {
+            let product = self.gemm.multiply(matrix, 0..width, self.precision, operand(&self.mixed, &self.quantized));
+            product.write(residual, width, 0..width, output, |residual, sum| *residual += sum);
+        });
+        Ok(())
+    }
+
+    fn gather_reads(&mut self, work: &mut Work) -> Result<()> {
+        let (pass, width) = (&work.plan.pass, self.geometry.hidden);
+        for (copy, row) in (pass.tokens().len()..).zip(pass.reads()) {
+            work.residual.values.copy_within(row * width..(row + 1) * width, copy * width);
+        }
+        Ok(())
+    }
+
+    fn logits(&mut self, work: &mut Work, norm: &Vec<f32>, head: &Vec<f32>) -> Result<Vec<f32>> {
+        let mut logits = Rows::zeros(work.plan.pass.reads().len(), head.len() / self.geometry.hidden);
+        self.pool.install(|| {
+            logits.fill(0..logits.count(), |read, logits| {
+                let mut row = work.residual.row(work.plan.pass.tokens().len() + read).to_vec();
+                rms_norm(&mut row, norm, self.geometry.norm_epsilon);
+                logits.iter_mut().zip(head.chunks(row.len())).for_each(|(logit, code)| *logit = dot(code, &row));
+            });
+        });
+        Ok(logits.values)
+    }
+
+    fn inspect(&mut self, work: &Work, panel: &Panel, buffer: Buffer, width: usize) -> Result<Option<Vec<f32>>> {
+        let source = match buffer {
+            Buffer::Residual => &work.residual,
+            Buffer::KeysValues => &work.context.keys_values,
+            Buffer::Normed => &self.normed,
+            Buffer::Projected => &self.projected,
+            Buffer::Mixed => &self.mixed,
+            Buffer::Quantized => &self.quantized,
+        };
+        let rows = rows_of(buffer, panel);
+        if source.values.is_empty() {
+            return Ok(None);
+        }
+        if rows.end > source.count() || width > source.width {
+            let held = format!("{} rows of {}", source.count(), source.width);
+            return Err(Error(format!("{buffer:?} holds {held} values, not rows {rows:?} of {width}")));
+        }
+        Ok(Some(rows.flat_map(|row| &source.row(row)[..width]).copied().collect()))
+    }
+}
+
+fn spans_the_pass(buffer: Buffer) -> bool {
+    matches!(buffer, Buffer::Residual | Buffer::KeysValues)
+}
+
+fn rows_of(buffer: Buffer, panel: &Panel) -> Range<usize> {
+    if spans_the_pass(buffer) { panel.rows.clone() } else { 0..panel.rows.len() }
+}
+
+/// What a projection reads.
+fn operand<'a>(plain: &'a Rows, quantized: &'a Rows) -> &'a Rows {
+    if quantized.values.is_empty() { plain } else { quantized }
+}
+
+#[inline(always)]
+fn output(tile: &Tile, output: usize) -> Lanes {
+    *tile.output(output)
+}
+
+#[inline(always)]
+fn assign(out: &mut f32, value: f32) {
+    *out = value;
+}

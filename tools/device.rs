@@ -1,0 +1,175 @@
+//! Chooses where a model runs, and puts it there.
+
+use anyhow::{Result, bail};
+use clap::{Args, ValueEnum};
+use hunch_core::backend::Backend;
+use hunch_core::formats::Precision;
+use hunch_core::forward::{Forward, Runner};
+use hunch_core::model::Model;
+
+#[derive(Args, Clone, Debug)]
+pub struct DeviceArgs {
+    /// Where the model runs: auto, cpu, cuda or cuda:N.
+    #[arg(long, env = "HUNCH_DEVICE", default_value = "auto", value_parser = parse_place)]
+    pub device: Place,
+    /// Activations of quantized projections: exact, w4a8 or w4a4 [default: the device's fastest].
+    #[arg(long, env = "HUNCH_PRECISION", value_parser = parse_precision)]
+    pub precision: Option<Precision>,
+    /// Which GPU kernels to use.
+    #[arg(long, env = "HUNCH_KERNELS", value_enum, default_value_t = Kernels::Auto)]
+    pub kernels: Kernels,
+    /// Threads of the CPU back end [default: every core].
+    #[arg(long, env = "HUNCH_THREADS", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Auto,
+    Cpu,
+    Cuda(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Kernels {
+    /// The fastest that the card has.
+    Auto,
+    /// Only those that run on every card.
+    Portable,
+}
+
+fn parse_place(text: &str) -> Result<Place, &'static str> {
+    match text {
+        "auto" => Ok(Place::Auto),
+        "cpu" => Ok(Place::Cpu),
+        "cuda" => Ok(Place::Cuda(0)),
+        _ => {
+            let ordinal = text.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok());
+            ordinal.map(Place::Cuda).ok_or("expected auto, cpu, cuda or cuda:N")
+        }
+    }
+}
+
+fn parse_precision(text: &str) -> Result<Precision, &'static str> {
+    let precisions = [Precision::Exact, Precision::W4a8, Precision::W4a4];
+    precisions.into_iter().find(|precision| precision.name() == text).ok_or("expected exact, w4a8 or w4a4")
+}
+
+pub struct Gpu {
+    pub name: String,
+    pub capacity_bytes: u64,
+}
+
+/// What a model runs on, as `/v1/info` and receipts report it.
+#[derive(Clone, Debug)]
+pub struct DeviceInfo {
+    /// The GPU's name, or the processor's.
+    pub card: String,
+    /// `None` on a CPU.
+    pub driver: Option<String>,
+    pub precision: Precision,
+    /// How `w4a8` is computed; `None` under the other precisions.
+    pub way: Option<&'static str>,
+    pub kernels: String,
+}
+
+pub struct Loaded {
+    pub runner: Box<dyn Runner>,
+    pub info: DeviceInfo,
+}
+
+/// Work that needs the back end's own type, which is only known at run time.
+pub trait Visitor {
+    type Output;
+
+    fn visit<B: Backend>(self, forward: Forward<B>, info: DeviceInfo) -> Result<Self::Output>
+    where
+        Forward<B>: Send + 'static;
+}
+
+#[derive(Clone, Debug)]
+pub enum Device {
+    Cpu { precision: Precision, threads: Option<usize> },
+}
+
+impl Device {
+    pub fn choose(args: &DeviceArgs) -> Result<Self> {
+        if let Place::Cuda(ordinal) = args.device {
+            bail!("cuda:{ordinal} was asked for, but this build has no GPU kernels. Pass --device cpu.");
+        }
+        Ok(Self::Cpu { precision: args.precision.unwrap_or(Precision::Exact), threads: args.threads.map(usize::from) })
+    }
+
+    pub fn gpu(&self) -> Option<Gpu> {
+        match self {
+            Self::Cpu { .. } => None,
+        }
+    }
+
+    /// Portable `exact` on the same card, unless that is what this is.
+    pub fn fallback(&self) -> Option<Self> {
+        match *self {
+            Self::Cpu { precision: Precision::Exact, .. } => None,
+            Self::Cpu { threads, .. } => Some(Self::Cpu { precision: Precision::Exact, threads }),
+        }
+    }
+
+    /// Loads `model` for passes of up to `max_pass_rows`.
+    pub fn load(&self, model: &Model, max_pass_rows: usize) -> Result<Loaded> {
+        self.load_for(Boxing, model, max_pass_rows)
+    }
+
+    /// The same, handing the forward to `visitor`.
+    pub fn load_for<V: Visitor>(&self, visitor: V, model: &Model, _max_pass_rows: usize) -> Result<V::Output> {
+        match *self {
+            Self::Cpu { precision, threads } => {
+                let precision = if model.is_quantized() { precision } else { Precision::Exact };
+                let forward = hunch_cpu::load(model, precision, threads)?;
+                let card = format!("{}, {} threads", processor_name(), forward.backend.threads());
+                let kernels = format!("cpu-{}", forward.backend.instruction_set());
+                visitor.visit(forward, DeviceInfo { card, driver: None, precision, way: precision.way(), kernels })
+            }
+        }
+    }
+}
+
+struct Boxing;
+
+impl Visitor for Boxing {
+    type Output = Loaded;
+
+    fn visit<B: Backend>(self, forward: Forward<B>, info: DeviceInfo) -> Result<Loaded>
+    where
+        Forward<B>: Send + 'static,
+    {
+        Ok(Loaded { runner: Box::new(forward), info })
+    }
+}
+
+/// Arm kernels give no model name.
+fn processor_name() -> String {
+    let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let name = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    name.map_or_else(|| format!("{} CPU", std::env::consts::ARCH), |(_, name)| name.trim().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn places_and_precisions_have_one_spelling() {
+        let places = ["auto", "cpu", "cuda", "cuda:3"].map(parse_place);
+        assert_eq!(places, [Place::Auto, Place::Cpu, Place::Cuda(0), Place::Cuda(3)].map(Ok));
+        assert!(["", "gpu", "CPU", "cuda:", "cuda:-1", "cuda:0,1"].iter().all(|text| parse_place(text).is_err()));
+        assert_eq!(parse_precision("w4a8"), Ok(Precision::W4a8));
+        assert!(parse_precision("fp8").is_err());
+    }
+
+    #[test]
+    fn a_simulated_precision_falls_back_once() {
+        let fallback = Device::Cpu { precision: Precision::W4a4, threads: Some(3) }.fallback().unwrap();
+        assert!(matches!(fallback, Device::Cpu { precision: Precision::Exact, threads: Some(3) }));
+        assert!(fallback.fallback().is_none());
+    }
+}
