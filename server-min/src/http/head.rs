@@ -1,0 +1,93 @@
+//! The request line and the headers that matter to this server.
+
+use hunch_core::refusal::Refusal;
+
+pub const MAX_HEAD_BYTES: usize = 32 << 10;
+const MAX_HEADERS: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Length(u64),
+    Chunked,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Head {
+    pub method: String,
+    /// Without scheme, host or query.
+    pub path: String,
+    pub framing: Framing,
+    pub keeps_alive: bool,
+    pub expects_continue: bool,
+    /// In lower case, in the order applied.
+    pub content_encodings: Vec<String>,
+    pub is_multipart: bool,
+}
+
+impl Head {
+    /// The head at the start of `input` and its length in bytes, or `None` if more is needed.
+    pub fn parse(input: &[u8]) -> Result<Option<(Head, usize)>, Refusal> {
+        let too_large = || {
+            let message = format!("The headers exceed {MAX_HEAD_BYTES} bytes or {MAX_HEADERS} fields.");
+            Refusal::usage(431, &message)
+        };
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+        let mut request = httparse::Request::new(&mut headers);
+        match request.parse(&input[..input.len().min(MAX_HEAD_BYTES)]) {
+            Ok(httparse::Status::Complete(length)) => Ok(Some((Head::interpret(&request)?, length))),
+            Ok(httparse::Status::Partial) if input.len() < MAX_HEAD_BYTES => Ok(None),
+            Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => Err(too_large()),
+            Err(error) => Err(Refusal::usage(400, &format!("The request is not plain HTTP/1.1: {error}."))),
+        }
+    }
+
+    fn interpret(request: &httparse::Request) -> Result<Head, Refusal> {
+        // Every header read here is a list of words, which may be spread over several fields.
+        let list = |name: &str| -> Vec<String> {
+            let fields = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case(name));
+            let words = fields.flat_map(|header| header.value.split(|&byte| byte == b','));
+            words.map(|word| String::from_utf8_lossy(word.trim_ascii()).to_ascii_lowercase()).collect()
+        };
+        let is_http_1_1 = request.version == Some(1);
+        let expectations = list("expect");
+        if expectations.iter().any(|word| !word.is_empty() && word != "100-continue") {
+            return Err(Refusal::usage(417, "`Expect` may only be `100-continue`."));
+        }
+        let connection = list("connection");
+        let asks = |option: &str| connection.iter().any(|word| word == option);
+        Ok(Head {
+            method: request.method.unwrap_or_default().into(),
+            path: path_of(request.path.unwrap_or_default()).into(),
+            framing: framing(&list("transfer-encoding"), &list("content-length"))?,
+            keeps_alive: !asks("close") && (is_http_1_1 || asks("keep-alive")),
+            expects_continue: is_http_1_1 && expectations.iter().any(|word| !word.is_empty()),
+            content_encodings: list("content-encoding"),
+            is_multipart: list("content-type").iter().any(|word| word.starts_with("multipart/")),
+        })
+    }
+}
+
+fn path_of(target: &str) -> &str {
+    let target = target.split_once('?').map_or(target, |(path, _query)| path);
+    match target.split_once("://") {
+        Some((_scheme, rest)) if !target.starts_with('/') => rest.find('/').map_or("/", |at| &rest[at..]),
+        _ => target,
+    }
+}
+
+/// Anything ambiguous is refused: a proxy in front might have cut the stream elsewhere.
+fn framing(transfer_encodings: &[String], lengths: &[String]) -> Result<Framing, Refusal> {
+    let refuse = |message| Err(Refusal::usage(400, message));
+    match (transfer_encodings, lengths) {
+        ([], []) => Ok(Framing::Length(0)),
+        ([], [first, rest @ ..]) => match first.parse() {
+            Ok(length) if !first.starts_with('+') && rest.iter().all(|other| other == first) => {
+                Ok(Framing::Length(length))
+            }
+            _ => refuse("`Content-Length` must be one whole number of bytes."),
+        },
+        ([only], []) if only == "chunked" => Ok(Framing::Chunked),
+        (_, []) => refuse("`Transfer-Encoding` may only be `chunked`. To compress, use `Content-Encoding`."),
+        _ => refuse("Send `Content-Length` or `Transfer-Encoding`, not both."),
+    }
+}

@@ -1,0 +1,66 @@
+//! A response and its bytes on the wire. Every body is JSON.
+
+use hunch_core::refusal::Refusal;
+
+/// How every response begins, whatever its status.
+pub const OPENING: &str = "HTTP/1.1 ";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Response {
+    pub status: u16,
+    /// No value comes from a request.
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Vec<u8>,
+}
+
+impl Response {
+    pub fn ok(body: Vec<u8>) -> Response {
+        Response { status: 200, headers: Vec::new(), body }
+    }
+
+    pub fn with(mut self, name: &'static str, value: impl Into<String>) -> Response {
+        self.headers.push((name, value.into()));
+        self
+    }
+
+    /// The head, from just after [`OPENING`] to its blank line.
+    pub(super) fn head(&self, keeps_alive: bool) -> String {
+        let mut head = format!(
+            "{} {}\r\nContent-Type: application/json\r\nContent-Length: {}\r\nConnection: {}\r\n",
+            self.status,
+            reason(self.status),
+            self.body.len(),
+            if keeps_alive { "keep-alive" } else { "close" },
+        );
+        for (name, value) in &self.headers {
+            head.extend([name, ": ", value.as_str(), "\r\n"]);
+        }
+        head + "\r\n"
+    }
+}
+
+impl From<Refusal> for Response {
+    fn from(refusal: Refusal) -> Response {
+        let response = Response { status: refusal.status, headers: Vec::new(), body: refusal.body() };
+        if matches!(refusal.status, 503 | 529) { response.with("Retry-After", "1") } else { response }
+    }
+}
+
+fn reason(status: u16) -> &'static str {
+    match status {
+        200 => "OK",
+        400 => "Bad Request",
+        404 => "Not Found",
+        405 => "Method Not Allowed",
+        408 => "Request Timeout",
+        413 => "Content Too Large",
+        415 => "Unsupported Media Type",
+        417 => "Expectation Failed",
+        422 => "Unprocessable Content",
+        431 => "Request Header Fields Too Large",
+        500 => "Internal Server Error",
+        503 => "Service Unavailable",
+        529 => "Overloaded",
+        _ => "",
+    }
+}
