@@ -8,6 +8,7 @@ extern crate alloc;
 
 pub mod answer;
 pub mod backend;
+pub mod family;
 pub mod formats;
 pub mod forward;
 pub mod json;

@@ -1,0 +1,28 @@
+//! The chat family: a ChatML model asked in d3's plain layout and read at its LM head.
+//!
+//! It is a demo of the plumbing. It lets a small trained model run; its answers are no better than chance.
+
+use super::{AttentionMode, Family, SpecialTokens, TemperatureTable, Template, Tokenizer};
+use crate::request::MAX_CHOICE_OPTIONS;
+use alloc::{format, string::String, vec::Vec};
+
+pub(super) const CONTROL_TOKENS: [&str; 2] = ["<|im_start|>", "<|im_end|>"];
+pub(super) const CLOSING: &str = "<|im_end|>\n<|im_start|>assistant\n";
+
+impl Family {
+    pub fn chat(codes: Vec<String>, context_tokens: usize) -> Self {
+        let temperature = TemperatureTable::constant(1.0);
+        Self { template: Template::Chat, attention: AttentionMode::Causal, codes, temperature, context_tokens }
+    }
+}
+
+/// The first 255 of `A`..`Z`, `AA`..`ZZ` that are one token each, with those tokens.
+pub fn single_token_codes(tokenizer: &dyn Tokenizer) -> Vec<(String, u32)> {
+    let letters = || 'A'..='Z';
+    let pairs = letters().flat_map(|first| letters().map(move |second| format!("{first}{second}")));
+    let with_token = |code: String| match tokenizer.encode(&code, SpecialTokens::Text).as_deref() {
+        Ok(&[token]) => Some((code, token)),
+        _ => None,
+    };
+    letters().map(String::from).chain(pairs).filter_map(with_token).take(MAX_CHOICE_OPTIONS).collect()
+}

@@ -1,0 +1,49 @@
+//! What a family needs of a tokenizer, and the token blocks that it makes with one.
+
+use crate::Result;
+use alloc::vec::Vec;
+
+/// What becomes of an added token, such as `<|im_end|>`, that is typed in a text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SpecialTokens {
+    /// It stays the characters that were typed.
+    #[default]
+    Text,
+    /// It becomes that token, as in d3's own runtime.
+    Parse,
+}
+
+impl SpecialTokens {
+    /// The spelling of `--special-tokens`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Text => "text",
+            Self::Parse => "parse",
+        }
+    }
+}
+
+/// A byte-level tokenizer: a text's tokens spell out the normalized text, with nothing added or dropped.
+pub trait Tokenizer {
+    /// Fails only on a text that the vocabulary cannot spell.
+    fn encode(&self, text: &str, special_tokens: SpecialTokens) -> Result<Vec<u32>>;
+
+    /// Bytes of normalized text that a token stands for.
+    fn token_bytes(&self, token: u32) -> usize;
+}
+
+/// A request's prompts. That of question `i` is `opening` followed by `endings[i]`.
+#[derive(Default)]
+pub(super) struct Blocks {
+    pub opening: Vec<u32>,
+    /// The leading tokens of `opening` that are the state block. The others start every question block.
+    pub state_tokens: usize,
+    pub endings: Vec<Vec<u32>>,
+}
+
+impl Blocks {
+    /// The length of each question block.
+    pub fn question_tokens(&self) -> impl Iterator<Item = usize> {
+        self.endings.iter().map(|ending| self.opening.len() - self.state_tokens + ending.len())
+    }
+}
