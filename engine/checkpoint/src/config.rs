@@ -1,0 +1,176 @@
+//! `config.json`: which backbone a checkpoint has, and its shape.
+
+use crate::files::{self, only, optional, required};
+use anyhow::{Context, Result, bail, ensure};
+use hunch_core::model::{CONV_TAPS, DELTA_HEAD, Geometry};
+use serde_json::Value;
+use std::path::Path;
+
+/// The key of `config.json` that says that the weights are random.
+pub const SYNTHETIC_MARKER: &str = "hunch_synthetic";
+
+/// Far above any real size, and small enough that no product of three sizes overflows.
+const MAX_SIZE: usize = 1 << 20;
+const MAX_LAYERS: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backbone {
+    Qwen35,
+    Llama,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LayerKind {
+    Attention,
+    Delta,
+}
+
+impl LayerKind {
+    /// The spelling of `layer_types`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Attention => "full_attention",
+            Self::Delta => "linear_attention",
+        }
+    }
+
+    /// `layers` kinds, of which every `interval`th is attention.
+    pub fn pattern(layers: usize, interval: usize) -> Vec<Self> {
+        (1..=layers).map(|number| if number % interval == 0 { Self::Attention } else { Self::Delta }).collect()
+    }
+}
+
+/// All that is needed to know which tensors a backbone has.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Architecture {
+    pub backbone: Backbone,
+    pub geometry: Geometry,
+    pub layers: Vec<LayerKind>,
+    /// Rows of the embedding.
+    pub vocabulary: usize,
+}
+
+#[derive(Debug)]
+pub struct Config {
+    pub architecture: Architecture,
+    pub max_positions: usize,
+    pub tied_embedding: bool,
+    pub synthetic: bool,
+}
+
+impl Config {
+    pub fn read(dir: &Path) -> Result<Self> {
+        Self::parse(&files::read_object(&dir.join("config.json"))?).context("config.json")
+    }
+
+    fn parse(top: &Value) -> Result<Self> {
+        let (backbone, text) = match required::<String>(top, "model_type")?.as_str() {
+            "qwen3_5" => (Backbone::Qwen35, top.get("text_config").context("`text_config` is missing")?),
+            "qwen3_5_text" => (Backbone::Qwen35, top),
+            "llama" => (Backbone::Llama, top),
+            other => bail!("`model_type` is \"{other}\", but only \"qwen3_5\" and \"llama\" are supported"),
+        };
+        // A tensor's own name and type say how it is quantized. Other tools' names would only look like missing tensors.
+        only(&top["quantization_config"], "quant_method", "modelopt")?;
+        only(text, "hidden_act", "silu")?;
+        for setting in ["attention_bias", "mlp_bias", "rope_interleaved"] {
+            only(text, setting, false)?;
+        }
+        let layers = size(text, "num_hidden_layers")?;
+        ensure!(layers <= MAX_LAYERS, "`num_hidden_layers` is {layers}; at most {MAX_LAYERS} are supported");
+        let layers = match backbone {
+            Backbone::Qwen35 => layer_kinds(text, layers)?,
+            Backbone::Llama => vec![LayerKind::Attention; layers],
+        };
+        let geometry = geometry(text, backbone, layers.contains(&LayerKind::Delta))?;
+        Ok(Self {
+            architecture: Architecture { backbone, geometry, layers, vocabulary: size(text, "vocab_size")? },
+            max_positions: required::<std::num::NonZeroU32>(text, "max_position_embeddings")?.get() as usize,
+            tied_embedding: optional(text, "tie_word_embeddings")?.unwrap_or(false),
+            synthetic: top.get(SYNTHETIC_MARKER).is_some(),
+        })
+    }
+}
+
+fn size(object: &Value, key: &str) -> Result<usize> {
+    let size = required(object, key)?;
+    ensure!((1..=MAX_SIZE).contains(&size), "`{key}` is {size}, but it must be from 1 to {MAX_SIZE}");
+    Ok(size)
+}
+
+fn size_or(object: &Value, key: &str, default: usize) -> Result<usize> {
+    if object[key].is_null() { Ok(default) } else { size(object, key) }
+}
+
+fn positive(object: &Value, key: &str) -> Result<f32> {
+    let value: f32 = required(object, key)?;
+    ensure!(value.is_finite() && value > 0.0, "`{key}` is {}, but it must be positive and finite", object[key]);
+    Ok(value)
+}
+
+/// The list wins over the interval: d3-edge has both, and they disagree.
+fn layer_kinds(text: &Value, layers: usize) -> Result<Vec<LayerKind>> {
+    let Some(names) = optional::<Vec<String>>(text, "layer_types")? else {
+        return Ok(LayerKind::pattern(layers, size(text, "full_attention_interval")?));
+    };
+    ensure!(names.len() == layers, "`layer_types` lists {} layers, but `num_hidden_layers` is {layers}", names.len());
+    let kind = |name: &String| {
+        let known = [LayerKind::Attention, LayerKind::Delta].into_iter().find(|kind| kind.name() == name);
+        known.with_context(|| format!("the layer type \"{name}\" is not supported"))
+    };
+    names.iter().map(kind).collect()
+}
+
+fn geometry(text: &Value, backbone: Backbone, has_delta: bool) -> Result<Geometry> {
+    let (hidden, query_heads) = (size(text, "hidden_size")?, size(text, "num_attention_heads")?);
+    let (key_heads, head_width) = match backbone {
+        Backbone::Qwen35 => (size(text, "num_key_value_heads")?, size(text, "head_dim")?),
+        Backbone::Llama => {
+            (size_or(text, "num_key_value_heads", query_heads)?, size_or(text, "head_dim", hidden / query_heads)?)
+        }
+    };
+    ensure!(query_heads % key_heads == 0, "{query_heads} attention heads cannot share {key_heads} key heads evenly");
+
+    let (mut delta_key_heads, mut delta_value_heads) = (0, 0);
+    if has_delta {
+        only(text, "linear_key_head_dim", DELTA_HEAD)?;
+        only(text, "linear_value_head_dim", DELTA_HEAD)?;
+        only(text, "linear_conv_kernel_dim", CONV_TAPS)?;
+        delta_key_heads = size(text, "linear_num_key_heads")?;
+        delta_value_heads = size(text, "linear_num_value_heads")?;
+        ensure!(
+            delta_value_heads % delta_key_heads == 0,
+            "{delta_value_heads} DeltaNet value heads cannot share {delta_key_heads} key heads evenly"
+        );
+    }
+
+    // transformers 5 groups under `rope_parameters` what earlier versions wrote beside the sizes and in `rope_scaling`.
+    for group in ["rope_parameters", "rope_scaling"] {
+        only(&text[group], "rope_type", "default")?;
+        only(&text[group], "type", "default")?;
+    }
+    let holder = |key: &str| if text["rope_parameters"][key].is_null() { text } else { &text["rope_parameters"] };
+    let rotary_share = match backbone {
+        Backbone::Qwen35 => positive(holder("partial_rotary_factor"), "partial_rotary_factor")?,
+        Backbone::Llama => only(holder("partial_rotary_factor"), "partial_rotary_factor", 1).map(|()| 1.0)?,
+    };
+    let rotary_width = (head_width as f32 * rotary_share) as usize;
+    ensure!(
+        rotary_width.is_multiple_of(2) && (2..=head_width).contains(&rotary_width),
+        "{rotary_width} of a head's {head_width} dimensions cannot rotate in pairs"
+    );
+
+    Ok(Geometry {
+        hidden,
+        intermediate: size(text, "intermediate_size")?,
+        norm_epsilon: positive(text, "rms_norm_eps")?,
+        query_heads,
+        key_heads,
+        head_width,
+        rotary_width,
+        rope_theta: positive(holder("rope_theta"), "rope_theta")?,
+        gated_attention: backbone == Backbone::Qwen35,
+        delta_key_heads,
+        delta_value_heads,
+    })
+}
