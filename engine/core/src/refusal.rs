@@ -1,6 +1,6 @@
 //! Why a request gets no answer: a status and a `{"detail": …}` body.
 
-use crate::json::Value;
+use crate::json::{ParseError, Value};
 use alloc::string::{String, ToString};
 use alloc::{format, vec, vec::Vec};
 
@@ -35,6 +35,12 @@ impl Refusal {
 
     pub fn body(&self) -> Vec<u8> {
         format!("{{\"detail\": {}}}", self.detail).into_bytes()
+    }
+}
+
+impl From<ParseError> for Refusal {
+    fn from(error: ParseError) -> Refusal {
+        Refusal::usage(400, &format!("The request is not valid JSON: {error}."))
     }
 }
 

@@ -52,8 +52,10 @@ impl Kind {
 impl Request {
     /// Reads a body for the model served as `served_name`. A 422 lists every fault.
     pub fn parse(body: &[u8], served_name: &str) -> Result<Request, Refusal> {
-        let mut body = json::parse(body)
-            .map_err(|error| Refusal::usage(400, &format!("The request is not valid JSON: {error}.")))?;
+        Request::from_value(json::parse(body)?, served_name)
+    }
+
+    pub fn from_value(mut body: Value, served_name: &str) -> Result<Request, Refusal> {
         if !matches!(body, Value::Object(_)) {
             return Err(Refusal::invalid(&[], "dict_type", &must_be("The request", "an object", &body)));
         }

@@ -3,7 +3,7 @@
 mod parse;
 mod write;
 
-pub use parse::{ParseError, parse};
+pub use parse::{ParseError, parse, parse_records};
 
 use alloc::borrow::Cow;
 use alloc::string::{String, ToString};

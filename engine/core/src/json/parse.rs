@@ -27,20 +27,32 @@ impl core::error::Error for ParseError {}
 
 /// Reads one JSON value from UTF-8. A byte order mark is skipped and a lone surrogate escape becomes U+FFFD.
 pub fn parse(bytes: &[u8]) -> Result<Value, ParseError> {
-    let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
-    if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, 1..=127, ..] | [1..=127, 0, ..]) {
-        return Err(error_at(bytes, 0, "expected UTF-8 but found what looks like UTF-16".into()));
-    }
-    let text = core::str::from_utf8(bytes).map_err(|error| {
-        let at = error.valid_up_to();
-        error_at(bytes, at, format!("expected UTF-8 but found the byte 0x{:02x}", bytes[at]))
-    })?;
-    let mut parser = Parser { text, at: 0 };
+    let mut parser = Parser::new(bytes)?;
     let value = parser.value(0)?;
     match parser.next_token() {
         None => Ok(value),
         Some(_) => Err(parser.expected("nothing after the value")),
     }
+}
+
+/// Reads values that follow one another, each with the line that it starts on. An array stands for its elements.
+pub fn parse_records(bytes: &[u8]) -> Result<Vec<(usize, Value)>, ParseError> {
+    let mut parser = Parser::new(bytes)?;
+    let (mut line, mut counted) = (1, 0);
+    let mut record = |parser: &mut Parser| {
+        parser.next_token();
+        line += parser.text[counted..parser.at].matches('\n').count();
+        counted = parser.at;
+        Ok((line, parser.value(0)?))
+    };
+    let mut records = Vec::new();
+    while let Some(first) = parser.next_token() {
+        match first {
+            b'[' => records.extend(parser.members("]", &mut record)?),
+            _ => records.push(record(&mut parser)?),
+        }
+    }
+    Ok(records)
 }
 
 fn error_at(bytes: &[u8], at: usize, cause: String) -> ParseError {
@@ -55,7 +67,19 @@ struct Parser<'a> {
     at: usize,
 }
 
-impl Parser<'_> {
+impl<'a> Parser<'a> {
+    fn new(bytes: &'a [u8]) -> Result<Self, ParseError> {
+        let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
+        if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, 1..=127, ..] | [1..=127, 0, ..]) {
+            return Err(error_at(bytes, 0, "expected UTF-8 but found what looks like UTF-16".into()));
+        }
+        let text = core::str::from_utf8(bytes).map_err(|error| {
+            let at = error.valid_up_to();
+            error_at(bytes, at, format!("expected UTF-8 but found the byte 0x{:02x}", bytes[at]))
+        })?;
+        Ok(Parser { text, at: 0 })
+    }
+
     fn error(&self, cause: String) -> ParseError {
         error_at(self.text.as_bytes(), self.at, cause)
     }
@@ -96,7 +120,7 @@ impl Parser<'_> {
     fn value(&mut self, depth: usize) -> Result<Value, ParseError> {
         let first = self.next_token();
         if ["NaN", "Infinity", "-Infinity"].iter().any(|word| self.text[self.at..].starts_with(word)) {
-            return Err(self.error("NaN and Infinity are not JSON: found one".into()));
+            return Err(self.error("expected a finite number but found NaN or Infinity".into()));
         }
         match first {
             Some(b'[' | b'{') if depth == MAX_DEPTH => Err(self.error("values are nested too deeply".into())),
@@ -115,7 +139,7 @@ impl Parser<'_> {
     fn members<T>(
         &mut self,
         close: &str,
-        member: impl Fn(&mut Self) -> Result<T, ParseError>,
+        mut member: impl FnMut(&mut Self) -> Result<T, ParseError>,
     ) -> Result<Vec<T>, ParseError> {
         self.at += 1;
         let mut members = Vec::new();

@@ -1,0 +1,11 @@
+//! The wire protocol: JSON, requests and answers.
+
+mod answer;
+mod json;
+mod request;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
