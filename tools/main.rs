@@ -1,7 +1,13 @@
 //! The `hunch` command. Each subcommand has its own file or folder.
 
+mod catalogue;
 #[allow(dead_code, reason = "no subcommand loads a model yet")]
 mod device;
+mod fetch;
+mod models;
+#[allow(dead_code, unused_imports, reason = "no subcommand loads a model yet")]
+mod store;
+mod verify;
 
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
@@ -15,10 +21,21 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Downloads a model, replaces its damaged files, and prints its folder
+    Fetch(fetch::Args),
+    /// Checks the hashes of a model that is on this machine
+    Verify(verify::Args),
+    /// Lists the catalogue
+    Models(models::Args),
+}
 
 fn run(command: Command) -> anyhow::Result<()> {
-    match command {}
+    match command {
+        Command::Fetch(args) => fetch::run(args),
+        Command::Verify(args) => verify::run(args),
+        Command::Models(args) => models::run(args),
+    }
 }
 
 fn main() -> ExitCode {

@@ -5,6 +5,7 @@
 mod config;
 mod decision;
 mod files;
+pub mod sha256;
 mod shard;
 mod tensors;
 mod tokenizer;

@@ -1,0 +1,34 @@
+//! `hunch fetch`: downloads a model, replaces its damaged files, and prints its folder.
+
+use crate::device::{Device, DeviceArgs};
+use crate::store::{Mode, ModelArgs, Source, Verify};
+use anyhow::Result;
+
+/// The device is here only to choose the model that `serve` would, when none is named.
+#[derive(clap::Args)]
+#[group(id = "fetch")]
+#[command(mut_args(|flag| hide(flag, &["precision", "kernels", "threads"])))]
+pub struct Args {
+    #[command(flatten)]
+    pub model: ModelArgs,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+pub fn hide(flag: clap::Arg, names: &[&str]) -> clap::Arg {
+    if names.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag }
+}
+
+impl Args {
+    pub fn obtain(&self, mode: Mode) -> Result<Source> {
+        let gpu = if self.model.model.is_none() { Device::choose(&self.device)?.gpu() } else { None };
+        self.model.obtain(gpu.map(|gpu| gpu.capacity_bytes), mode)
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let source = args.obtain(if args.model.verify == Verify::None { Mode::Complete } else { Mode::Repair })?;
+    source.verify()?;
+    println!("{}", source.dir.display());
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! Finds what a folder's files should hash to.
+
+use super::hashes::{self, Hashes, MANIFEST, SUMS};
+use super::{check, hf_cache};
+use crate::catalogue::{self, Entry};
+use anyhow::{Context, Result, ensure};
+use std::path::Path;
+use std::{fmt, fs, io};
+
+/// The hub's list of a downloaded folder's files.
+pub const HUB_LISTING: &str = ".hub-listing.json";
+
+/// Where the expected hashes came from, the most trusted first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Against {
+    Catalogue,
+    Sums,
+    Manifest,
+    Hub,
+    /// The folder has no hashes, or `--verify none` was given.
+    Nothing,
+}
+
+impl fmt::Display for Against {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Against::Catalogue => "catalogue",
+            Against::Sums => SUMS,
+            Against::Manifest => MANIFEST,
+            Against::Hub => "hub",
+            Against::Nothing => "none",
+        })
+    }
+}
+
+/// The names of the files in `dir` that hunch reads, sorted.
+pub fn model_files(dir: &Path) -> Result<Vec<String>> {
+    let names = fs::read_dir(dir).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+    let names: Vec<_> = names.with_context(|| format!("cannot read the folder {}", dir.display()))?;
+    let names = names.into_iter().filter_map(|name| name.into_string().ok());
+    let mut names: Vec<_> = names.filter(|name| hashes::is_model_file(name)).collect();
+    names.sort();
+    Ok(names)
+}
+
+/// The hashes that the folder itself carries.
+pub fn own_hashes(dir: &Path) -> Result<(Against, Hashes)> {
+    type Parser = fn(&str) -> Result<Hashes>;
+    let lists: [(_, _, Parser); 3] = [
+        (Against::Sums, SUMS, hashes::parse_sums),
+        (Against::Manifest, MANIFEST, hashes::parse_manifest),
+        (Against::Hub, HUB_LISTING, hashes::parse_listing),
+    ];
+    for (against, name, parse) in lists {
+        let path = dir.join(name);
+        let text = match fs::read_to_string(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            text => text.map_err(anyhow::Error::from),
+        };
+        let read = text.and_then(|text| parse(text.trim_start_matches('\u{feff}'))).and_then(|hashes| {
+            ensure!(!hashes.is_empty(), "it lists none of the model's files by their names in this folder");
+            Ok(hashes)
+        });
+        let remedy = "Mend it, or skip the check with --verify none.";
+        let hashes = read.map_err(|error| anyhow::anyhow!("cannot use {}: {error:#}.\n{remedy}", path.display()))?;
+        return Ok((against, hashes));
+    }
+    let recorded = hf_cache::recorded_hashes(dir, &model_files(dir)?);
+    Ok((if recorded.is_empty() { Against::Nothing } else { Against::Hub }, recorded))
+}
+
+pub fn pinned_hashes(entry: &Entry) -> Hashes {
+    hashes::parse_sums(entry.sums).expect("a test parses every entry's list")
+}
+
+/// The catalogue entry that this folder is a copy of, so that a copy gets the same checks and temperatures.
+///
+/// Two small files tell: the config, and the readout or, for a model with none, the tokenizer. A fine-tune may share
+/// both, so a folder whose own hashes say that it is another model is taken at its word.
+pub fn recognize(dir: &Path) -> Option<&'static Entry> {
+    let own = own_hashes(dir).map(|(_, hashes)| hashes).unwrap_or_default();
+    catalogue::ENTRIES.iter().find(|entry| {
+        let pinned = pinned_hashes(entry);
+        let matches = |name: &str| check::file(&dir.join(name), &pinned[name]).is_ok();
+        let telling = if pinned.contains_key("readout.safetensors") { "readout.safetensors" } else { "tokenizer.json" };
+        hashes::contradiction(&pinned, &own).is_none() && matches("config.json") && matches(telling)
+    })
+}
