@@ -6,19 +6,20 @@ use hunch_core::backend::Backend;
 use hunch_core::formats::Precision;
 use hunch_core::forward::{Forward, Runner};
 use hunch_core::model::Model;
+use serde::{Serialize, Serializer};
 
 #[derive(Args, Clone, Debug)]
 pub struct DeviceArgs {
-    /// Where the model runs: auto, cpu, cuda or cuda:N.
+    /// Where the model runs: auto, cpu, cuda or cuda:N
     #[arg(long, env = "HUNCH_DEVICE", default_value = "auto", value_parser = parse_place)]
     pub device: Place,
-    /// Activations of quantized projections: exact, w4a8 or w4a4 [default: the device's fastest].
+    /// Activations of quantized projections: exact, w4a8 or w4a4 [default: the device's fastest]
     #[arg(long, env = "HUNCH_PRECISION", value_parser = parse_precision)]
     pub precision: Option<Precision>,
-    /// Which GPU kernels to use.
+    /// Which GPU kernels to use
     #[arg(long, env = "HUNCH_KERNELS", value_enum, default_value_t = Kernels::Auto)]
     pub kernels: Kernels,
-    /// Threads of the CPU back end [default: every core].
+    /// Threads of the CPU back end [default: every core]
     #[arg(long, env = "HUNCH_THREADS", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
 }
@@ -32,9 +33,9 @@ pub enum Place {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Kernels {
-    /// The fastest that the card has.
+    /// The fastest that the card has
     Auto,
-    /// Only those that run on every card.
+    /// Only those that run on every card
     Portable,
 }
 
@@ -61,16 +62,21 @@ pub struct Gpu {
 }
 
 /// What a model runs on, as `/v1/info` and receipts report it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct DeviceInfo {
     /// The GPU's name, or the processor's.
     pub card: String,
     /// `None` on a CPU.
     pub driver: Option<String>,
+    #[serde(serialize_with = "precision_name")]
     pub precision: Precision,
     /// How `w4a8` is computed; `None` under the other precisions.
     pub way: Option<&'static str>,
     pub kernels: String,
+}
+
+fn precision_name<S: Serializer>(precision: &Precision, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(precision.name())
 }
 
 pub struct Loaded {

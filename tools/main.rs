@@ -1,13 +1,16 @@
 //! The `hunch` command. Each subcommand has its own file or folder.
 
 mod catalogue;
-#[allow(dead_code, reason = "no subcommand loads a model yet")]
 mod device;
+#[allow(dead_code, reason = "no subcommand answers requests yet")]
+mod engine;
 mod fetch;
 mod models;
 #[allow(dead_code, unused_imports, reason = "no subcommand loads a model yet")]
 mod store;
+mod trace;
 mod verify;
+mod warmup;
 
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
@@ -28,6 +31,9 @@ enum Command {
     Verify(verify::Args),
     /// Lists the catalogue
     Models(models::Args),
+    /// Writes the residual between the layers of one pass, for the oracle
+    #[command(hide = true)]
+    Trace(trace::Args),
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
@@ -35,6 +41,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Fetch(args) => fetch::run(args),
         Command::Verify(args) => verify::run(args),
         Command::Models(args) => models::run(args),
+        Command::Trace(args) => trace::run(args),
     }
 }
 

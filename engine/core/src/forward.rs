@@ -72,6 +72,14 @@ impl<B: Backend> PassState<B> {
     pub fn work(&self) -> &B::Work {
         &self.work
     }
+
+    /// The layer that the next step works in, if it works in one.
+    pub fn next_layer(&self) -> Option<usize> {
+        match self.steps.as_slice().first()? {
+            Step::Keys { layer, .. } | Step::Layer { layer, .. } | Step::ReadLayer { layer, .. } => Some(*layer),
+            Step::Embed { .. } | Step::GatherReads => None,
+        }
+    }
 }
 
 impl<B: Backend> Forward<B> {

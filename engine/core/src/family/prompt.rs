@@ -2,6 +2,7 @@
 
 use super::tokens::Blocks;
 use super::{AttentionMode, Family, is_asked};
+use crate::forward::Runner;
 use crate::pass::{Mask, Pass};
 use crate::request::{Kind, Question};
 use crate::{Error, Result};
@@ -68,6 +69,18 @@ impl Prompt {
             temperature: family.temperature.for_questions(blocks.endings.len()),
             codes: family.codes.len(),
         }
+    }
+
+    /// The logits of all the passes, `[reads, codes]`. One that is not finite is an error.
+    pub fn run(&self, runner: &mut dyn Runner) -> Result<Vec<f32>> {
+        let mut logits = Vec::new();
+        for pass in &self.passes {
+            logits.extend(runner.run(pass.clone())?);
+        }
+        if !logits.iter().all(|logit| logit.is_finite()) {
+            return Err(Error("the model produced a logit that is not finite".into()));
+        }
+        Ok(logits)
     }
 
     /// Each of the request's `questions`' option logits, divided by both temperatures.

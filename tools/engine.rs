@@ -1,0 +1,292 @@
+//! A model that is found, verified, loaded and warm, and turns requests into answers.
+
+use crate::device::{Device, DeviceArgs, DeviceInfo, Loaded};
+use crate::store::{self, ModelArgs, Source};
+use crate::warmup::{self, Quiz};
+use anyhow::Result;
+use clap::Args;
+use hunch_checkpoint::{Checkpoint, Tokenizer};
+use hunch_core::answer;
+use hunch_core::family::{Family, Limits, Prompt, SpecialTokens, Temperatures};
+use hunch_core::forward::Runner;
+use hunch_core::refusal::Refusal;
+use hunch_core::request::Request;
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+#[derive(Args, Clone, Debug)]
+pub struct EngineArgs {
+    #[command(flatten)]
+    pub model: ModelArgs,
+    #[command(flatten)]
+    pub device: DeviceArgs,
+    /// The most tokens of the state and one question; a whole request may have twice as many [default: 32768]
+    #[arg(long, env = "HUNCH_MAX_CONTEXT", value_name = "TOKENS")]
+    pub max_context: Option<usize>,
+    /// Divides the logits after the model's own temperature: one number, or some of noul=T,choice=T,score=T
+    /// [default: the catalogue's, else 1]
+    #[arg(long, env = "HUNCH_TEMPERATURE", value_name = "T", value_parser = parse_temperatures)]
+    pub temperature: Option<TemperatureOverrides>,
+    /// What a special token typed in a request is: text, or with parse the token itself
+    #[arg(long, env = "HUNCH_SPECIAL_TOKENS", value_name = "MODE", default_value = "text", value_parser = parse_special_tokens)]
+    pub special_tokens: SpecialTokens,
+    /// Start even if a catalogued decision model misses the warm-up's obvious questions
+    #[arg(long, env = "HUNCH_SKIP_WARMUP_CHECK", value_parser = clap::builder::BoolishValueParser::new())]
+    pub skip_warmup_check: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct TemperatureOverrides {
+    noul: Option<f64>,
+    choice: Option<f64>,
+    score: Option<f64>,
+}
+
+impl TemperatureOverrides {
+    fn over(self, defaults: Temperatures) -> Temperatures {
+        Temperatures {
+            noul: self.noul.unwrap_or(defaults.noul),
+            choice: self.choice.unwrap_or(defaults.choice),
+            score: self.score.unwrap_or(defaults.score),
+        }
+    }
+}
+
+fn parse_temperatures(text: &str) -> Result<TemperatureOverrides, String> {
+    let number = |text: &str| match text.trim().parse::<f64>() {
+        Ok(temperature) if (1e-6..=1e6).contains(&temperature) => Ok(Some(temperature)),
+        _ => Err(format!("`{text}` is not a number from 1e-6 to 1e6")),
+    };
+    if !text.contains('=') {
+        return number(text).map(|all| TemperatureOverrides { noul: all, choice: all, score: all });
+    }
+    let mut overrides = TemperatureOverrides::default();
+    for pair in text.split(',') {
+        let (slot, value) = match pair.trim().split_once('=') {
+            Some(("noul", value)) => (&mut overrides.noul, value),
+            Some(("choice", value)) => (&mut overrides.choice, value),
+            Some(("score", value)) => (&mut overrides.score, value),
+            _ => return Err(format!("`{pair}` is not noul=T, choice=T or score=T")),
+        };
+        if std::mem::replace(slot, number(value)?).is_some() {
+            return Err(format!("`{pair}` names its type a second time"));
+        }
+    }
+    Ok(overrides)
+}
+
+fn parse_special_tokens(text: &str) -> Result<SpecialTokens, &'static str> {
+    [SpecialTokens::Text, SpecialTokens::Parse]
+        .into_iter()
+        .find(|mode| mode.name() == text)
+        .ok_or("expected text or parse")
+}
+
+/// What `/v1/info` and receipts say of the engine. It names no path of the machine.
+#[derive(Clone, Debug, Serialize)]
+pub struct Info {
+    /// The name that the model is served under.
+    pub model: String,
+    pub revision: Option<String>,
+    pub family: &'static str,
+    pub attention_mode: &'static str,
+    /// The model only shows the plumbing at work.
+    pub demo: bool,
+    /// The weights are random.
+    pub synthetic: bool,
+    pub verified_against: String,
+    /// By file name; empty with `--verify none`.
+    pub sha256: BTreeMap<String, String>,
+    #[serde(flatten)]
+    pub device: DeviceInfo,
+    pub temperatures: TemperatureInfo,
+    pub special_tokens: &'static str,
+    /// `None` where the warm-up's answers were not graded.
+    pub warmup_check: Option<warmup::Verdict>,
+}
+
+/// A logit is divided by the model's temperature and then by its question type's.
+#[derive(Clone, Debug, Serialize)]
+pub struct TemperatureInfo {
+    /// The first row that holds applies.
+    model: Vec<ModelTemperature>,
+    noul: f64,
+    choice: f64,
+    score: f64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct ModelTemperature {
+    max_questions: Option<usize>,
+    temperature: f64,
+}
+
+impl TemperatureInfo {
+    fn new(family: &Family, Temperatures { noul, choice, score }: Temperatures) -> Self {
+        let rows = family.temperature.rows.iter().map(|&(most, temperature)| (Some(most), temperature));
+        let rows = rows.chain([(None, family.temperature.otherwise)]);
+        let model = rows.map(|(max_questions, temperature)| ModelTemperature { max_questions, temperature }).collect();
+        Self { model, noul, choice, score }
+    }
+}
+
+pub struct Engine {
+    family: Family,
+    tokenizer: Tokenizer,
+    special_tokens: SpecialTokens,
+    limits: Limits,
+    temperatures: Temperatures,
+    runner: Mutex<Box<dyn Runner>>,
+    info: Info,
+    description: Option<&'static str>,
+}
+
+/// A model on its device, before anything has run.
+struct Cold {
+    checkpoint: Checkpoint,
+    limits: Limits,
+    quiz: Quiz,
+    max_pass_rows: usize,
+    loaded: Loaded,
+}
+
+impl Cold {
+    fn load(args: &EngineArgs, source: &Source, device: &Device) -> Result<Self> {
+        let checkpoint = Checkpoint::open(&source.dir)?;
+        let Checkpoint { model, tokenizer, family, .. } = &checkpoint;
+        let limits = Limits::new(family, args.max_context)?;
+        let quiz = if source.entry.is_some_and(|entry| !entry.is_demo) && !args.skip_warmup_check {
+            Quiz::graded(family, tokenizer, device.gpu().is_some())?
+        } else {
+            Quiz::plain(family, tokenizer)?
+        };
+        let max_pass_rows = limits.max_pass_rows().max(quiz.max_pass_rows());
+        let loaded = device.load(model, max_pass_rows)?;
+        Ok(Self { checkpoint, limits, quiz, max_pass_rows, loaded })
+    }
+}
+
+impl Engine {
+    /// Downloads the model if need be. Progress and warnings go to standard error.
+    pub fn start(args: &EngineArgs) -> Result<Self> {
+        let device = Device::choose(&args.device)?;
+        let source = store::resolve(&args.model, device.gpu().map(|gpu| gpu.capacity_bytes))?;
+        eprintln!("loading {} on {}", source.name, device.gpu().map_or("the CPU".into(), |gpu| gpu.name));
+        let (verified, cold) = std::thread::scope(|scope| {
+            let verifying = scope.spawn(|| source.verify());
+            let cold = Cold::load(args, &source, &device);
+            (verifying.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), cold)
+        });
+        // A damaged file breaks the loader too, but only the verifier knows the remedy.
+        let verified = verified?;
+        let Cold {
+            checkpoint: Checkpoint { model, tokenizer, family, synthetic },
+            limits,
+            quiz,
+            max_pass_rows,
+            loaded,
+        } = cold?;
+
+        let fallback = device.fallback().map(|device| move || device.load(&model, max_pass_rows));
+        let (loaded, warmup_check) = quiz.warm_up(loaded, fallback, &mut std::io::stderr())?;
+
+        let fitted = source.entry.and_then(|entry| entry.temperatures);
+        let fitted =
+            fitted.map_or(Temperatures::ONE, |t| Temperatures { noul: t.noul, choice: t.choice, score: t.score });
+        let temperatures = args.temperature.unwrap_or_default().over(fitted);
+        let info = Info {
+            model: source.name,
+            revision: source.revision,
+            family: family.name(),
+            attention_mode: family.attention.name(),
+            demo: family.is_demo(),
+            synthetic,
+            verified_against: verified.against.to_string(),
+            sha256: verified.files,
+            device: loaded.info,
+            temperatures: TemperatureInfo::new(&family, temperatures),
+            special_tokens: args.special_tokens.name(),
+            warmup_check,
+        };
+        let (runner, description) = (Mutex::new(loaded.runner), source.entry.map(|entry| entry.description));
+        Ok(Self {
+            family,
+            tokenizer,
+            special_tokens: args.special_tokens,
+            limits,
+            temperatures,
+            runner,
+            info,
+            description,
+        })
+    }
+
+    pub fn info(&self) -> &Info {
+        &self.info
+    }
+
+    /// The catalogue's line about the model, if it is catalogued.
+    pub fn description(&self) -> Option<&'static str> {
+        self.description
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    /// Writes and tokenizes the prompt. It does not wait for a running pass.
+    pub fn prepare(&self, request: &Request) -> Result<Prompt, Refusal> {
+        self.family.prompt(request, &self.tokenizer, self.special_tokens, self.limits)
+    }
+
+    /// Runs the prompt that `prepare` made of `request`, and returns the body of the 200.
+    pub fn answer(&self, request: &Request, prompt: &Prompt) -> Result<Vec<u8>, Refusal> {
+        // A pass keeps its state to itself, so one that panicked has left nothing behind for the next.
+        let mut runner = self.runner.lock().unwrap_or_else(PoisonError::into_inner);
+        let logits = prompt.run(&mut **runner)?;
+        let logits = prompt.option_logits(&request.questions, &logits, self.temperatures)?;
+        Ok(answer::response(&self.info.model, self.info.demo, &request.questions, &logits, prompt.input_tokens)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    const FITTED: Temperatures = Temperatures { noul: 2.0, choice: 3.0, score: 4.0 };
+
+    #[test]
+    fn a_temperature_overrides_every_type_or_those_named() {
+        assert_eq!(parse_temperatures("1").unwrap().over(FITTED), Temperatures::ONE);
+        let some = parse_temperatures("score=0.5, noul=7").unwrap().over(FITTED);
+        assert_eq!(some, Temperatures { noul: 7.0, choice: 3.0, score: 0.5 });
+    }
+
+    #[test]
+    fn a_bad_temperature_is_named() {
+        let cases = [("0", "`0`"), ("-1", "`-1`"), ("nan", "`nan`"), ("inf", "`inf`"), ("", "``"), ("1,2", "`1,2`")];
+        let pairs = [("yes=1", "`yes=1`"), ("noul=x", "`x`"), ("noul=1,2", "`2`"), ("noul=1,noul=2", "second time")];
+        for (text, named) in cases.into_iter().chain(pairs) {
+            assert!(parse_temperatures(text).unwrap_err().contains(named), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn temperatures_are_read_exactly(noul in 1e-6..1e6, choice in 1e-6..1e6, score in 1e-6..1e6) {
+            let parsed = parse_temperatures(&format!("choice={choice:e},score={score},noul={noul}")).unwrap();
+            prop_assert_eq!(parsed.over(FITTED), Temperatures { noul, choice, score });
+        }
+
+        #[test]
+        fn whatever_is_accepted_can_divide(text in "((noul|choice|score)?=?(-?[0-9]?[.e]?[0-9]{0,3}|nan|é),?){1,3}") {
+            let Temperatures { noul, choice, score } = parse_temperatures(&text).unwrap_or_default().over(FITTED);
+            prop_assert!([noul, choice, score].iter().all(|t| (f64::from(f32::MAX) / t).is_finite() && *t > 0.0));
+        }
+    }
+}
