@@ -8,6 +8,7 @@ mod fetch;
 mod models;
 #[allow(dead_code, unused_imports, reason = "no subcommand loads a model yet")]
 mod store;
+mod synth;
 mod trace;
 mod verify;
 mod warmup;
@@ -31,6 +32,8 @@ enum Command {
     Verify(verify::Args),
     /// Lists the catalogue
     Models(models::Args),
+    /// Writes a checkpoint of seeded random weights in a real model's format
+    Synth(synth::Args),
     /// Writes the residual between the layers of one pass, for the oracle
     #[command(hide = true)]
     Trace(trace::Args),
@@ -41,6 +44,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Fetch(args) => fetch::run(args),
         Command::Verify(args) => verify::run(args),
         Command::Models(args) => models::run(args),
+        Command::Synth(args) => synth::run(&args),
         Command::Trace(args) => trace::run(args),
     }
 }

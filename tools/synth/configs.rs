@@ -1,0 +1,164 @@
+//! The JSON files that describe a synthetic checkpoint, to hunch and to transformers.
+
+use super::plan::{Plan, Planned};
+use super::preset::{Preset, Vision};
+use hunch_checkpoint::{Architecture, Dtype, SYNTHETIC_MARKER};
+use hunch_core::family::{Family, Template};
+use hunch_core::formats::NVFP4_BLOCK;
+use hunch_core::model::{CONV_TAPS, DELTA_HEAD};
+use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
+
+fn file(value: &Value) -> Vec<u8> {
+    format!("{value:#}\n").into_bytes()
+}
+
+fn merged(mut object: Value, more: Value) -> Value {
+    more.as_object().into_iter().flatten().for_each(|(key, value)| object[key] = value.clone());
+    object
+}
+
+/// The number that an `f32` was written as, without the digits that widening it would add.
+fn short(value: f32) -> Option<f64> {
+    value.to_string().parse().ok()
+}
+
+/// `config.json`.
+pub fn config(preset: &Preset, plan: &Plan, seed: u64) -> Vec<u8> {
+    let Architecture { geometry, layers, vocabulary, .. } = &preset.architecture;
+    let shared = json!({"dtype": "bfloat16", "tie_word_embeddings": !preset.is_quantized()});
+    let sizes = json!({
+        "attention_bias": false,
+        "head_dim": geometry.head_width,
+        "hidden_act": "silu",
+        "hidden_size": geometry.hidden,
+        "intermediate_size": geometry.intermediate,
+        "max_position_embeddings": preset.max_positions,
+        "num_attention_heads": geometry.query_heads,
+        "num_hidden_layers": layers.len(),
+        "num_key_value_heads": geometry.key_heads,
+        "rms_norm_eps": short(geometry.norm_epsilon),
+        "vocab_size": vocabulary,
+    });
+    let sizes = merged(sizes, shared.clone());
+    let top = merged(json!({SYNTHETIC_MARKER: {"like": preset.like.name(), "seed": seed}}), shared);
+    let Some(vision) = preset.vision else {
+        let llama =
+            json!({"architectures": ["LlamaForCausalLM"], "model_type": "llama", "rope_theta": geometry.rope_theta});
+        return file(&merged(merged(top, llama), sizes));
+    };
+
+    let rotary_share = geometry.rotary_width as f64 / geometry.head_width as f64;
+    let hybrid = json!({
+        "attn_output_gate": true,
+        "layer_types": layers.iter().map(|kind| kind.name()).collect::<Vec<_>>(),
+        "linear_conv_kernel_dim": CONV_TAPS,
+        "linear_key_head_dim": DELTA_HEAD,
+        "linear_num_key_heads": geometry.delta_key_heads,
+        "linear_num_value_heads": geometry.delta_value_heads,
+        "linear_value_head_dim": DELTA_HEAD,
+        "model_type": "qwen3_5_text",
+        "partial_rotary_factor": rotary_share,
+        "rope_parameters": {
+            "mrope_interleaved": true,
+            "mrope_section": [11, 11, 10],
+            "partial_rotary_factor": rotary_share,
+            "rope_theta": geometry.rope_theta as u64,
+            "rope_type": "default",
+        },
+    });
+    let mut qwen = json!({
+        "architectures": [if preset.is_quantized() { "Qwen3_5ForConditionalGeneration" } else { "Qwen3_5Model" }],
+        "model_type": "qwen3_5",
+        "text_config": merged(sizes, hybrid),
+        "vision_config": {
+            "deepstack_visual_indexes": [],
+            "depth": vision.depth,
+            "hidden_act": "gelu_pytorch_tanh",
+            "hidden_size": vision.hidden,
+            "in_channels": 3,
+            "intermediate_size": vision.intermediate,
+            "model_type": "qwen3_5_vision",
+            "num_heads": vision.heads,
+            "num_position_embeddings": Vision::POSITIONS,
+            "out_hidden_size": geometry.hidden,
+            "patch_size": Vision::PATCH,
+            "spatial_merge_size": Vision::MERGE,
+            "temporal_patch_size": Vision::FRAMES,
+        },
+    });
+    if preset.is_quantized() {
+        qwen["quantization_config"] = merged(quantization(plan), json!({"quant_method": "modelopt"}));
+    }
+    file(&merged(top, qwen))
+}
+
+/// The other small files, but for the tokenizer itself.
+pub fn beside_weights(
+    preset: &Preset,
+    plan: &Plan,
+    family: &Family,
+    code_tokens: &[u32],
+) -> Vec<(&'static str, Vec<u8>)> {
+    let class = if family.is_demo() { "PreTrainedTokenizerFast" } else { "Qwen2Tokenizer" };
+    let tokenizer = json!({"tokenizer_class": class, "bos_token": null, "eos_token": "<|im_end|>", "unk_token": null});
+    let files = [
+        ("tokenizer_config.json", Some(tokenizer)),
+        ("decision_config.json", preset.decision.is_some().then(|| decision(family, code_tokens))),
+        ("hf_quant_config.json", preset.is_quantized().then(|| json!({"quantization": quantization(plan)}))),
+        ("model.safetensors.index.json", preset.shard_bytes.is_some().then(|| index(plan))),
+    ];
+    files.into_iter().filter_map(|(name, value)| Some((name, file(&value?)))).collect()
+}
+
+fn decision(family: &Family, code_tokens: &[u32]) -> Value {
+    let mut decision = json!({
+        "format_version": 1,
+        "format_id": "d3-code-readout-v1",
+        "prompt": "d3",
+        "codes": family.codes,
+        "token_ids": code_tokens,
+        "temperature": family.temperature.otherwise,
+        "attention_mode": family.attention.name(),
+        "pooling": "last",
+        "max_length": null,
+        "readout_dtype": "float32",
+    });
+    if family.template == Template::Header {
+        decision["prompt_layout"] = "header-v1".into();
+    }
+    if !family.temperature.rows.is_empty() {
+        let (limits, mut temperatures): (Vec<usize>, Vec<f64>) = family.temperature.rows.iter().copied().unzip();
+        temperatures.push(family.temperature.otherwise);
+        decision["temperature_by_questions"] = json!({"max_questions": limits, "temperature": temperatures});
+    }
+    decision
+}
+
+fn tensors(plan: &Plan) -> impl Iterator<Item = &Planned> {
+    plan.shards.iter().flat_map(|shard| &shard.tensors)
+}
+
+fn quantization(plan: &Plan) -> Value {
+    let declared = |tensor: &Planned| {
+        let algorithm = match tensor.dtype {
+            Dtype::F8_E4M3 => json!({"quant_algo": "FP8"}),
+            Dtype::U8 => json!({"quant_algo": "W4A16_NVFP4", "group_size": NVFP4_BLOCK}),
+            _ => return None,
+        };
+        Some((tensor.name.strip_suffix(".weight")?.to_string(), algorithm))
+    };
+    json!({"quant_algo": "MIXED_PRECISION", "quantized_layers": tensors(plan).filter_map(declared).collect::<Map<_, _>>()})
+}
+
+fn index(plan: &Plan) -> Value {
+    let parameters = tensors(plan).filter(|tensor| !tensor.name.contains("_scale")).map(Planned::elements);
+    let files = plan.shards.iter().flat_map(|shard| shard.tensors.iter().map(|tensor| (&tensor.name, &shard.name)));
+    json!({
+        "metadata": {
+            "total_parameters": parameters.sum::<usize>(),
+            "total_size": tensors(plan).map(Planned::bytes).sum::<usize>(),
+        },
+        "weight_map": files.collect::<BTreeMap<_, _>>(),
+    })
+}
