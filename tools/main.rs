@@ -1,12 +1,14 @@
 //! The `hunch` command. Each subcommand has its own file or folder.
 
+mod ask;
+mod bench;
 mod catalogue;
 mod device;
-#[allow(dead_code, reason = "no subcommand answers requests yet")]
 mod engine;
 mod fetch;
 mod models;
-#[allow(dead_code, unused_imports, reason = "no subcommand loads a model yet")]
+mod records;
+mod serve;
 mod store;
 mod synth;
 mod trace;
@@ -26,6 +28,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Serves a model on POST /v1/systemone
+    Serve(serve::Args),
+    /// Answers a request, or JSON Lines of them, with no server
+    Ask(ask::Args),
+    /// Measures accuracy and latency on JevBench, and writes a receipt
+    Bench(bench::Args),
     /// Downloads a model, replaces its damaged files, and prints its folder
     Fetch(fetch::Args),
     /// Checks the hashes of a model that is on this machine
@@ -41,6 +49,9 @@ enum Command {
 
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
+        Command::Serve(args) => serve::run(args),
+        Command::Ask(args) => ask::run(args),
+        Command::Bench(args) => bench::run(args),
         Command::Fetch(args) => fetch::run(args),
         Command::Verify(args) => verify::run(args),
         Command::Models(args) => models::run(args),

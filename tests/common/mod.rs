@@ -1,6 +1,8 @@
 //! What the end-to-end tests share: the binary, a tiny model and the reference data.
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
+pub mod server;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 

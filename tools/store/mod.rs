@@ -15,7 +15,7 @@ mod source;
 pub use cache::Mode;
 pub use folder::Against;
 pub use network::agent;
-pub use source::{Source, Verified, origin};
+pub use source::{Source, origin};
 
 use crate::catalogue::{self, Entry};
 use anyhow::{Context, Result, anyhow};
@@ -42,6 +42,13 @@ pub struct CacheArgs {
     /// Where downloaded models are kept [default: ~/.cache/hunch]
     #[arg(long, env = "HUNCH_CACHE_DIR", value_name = "DIR")]
     cache_dir: Option<PathBuf>,
+}
+
+impl CacheArgs {
+    /// None where the user has no home and named no folder.
+    pub fn root(&self) -> Option<PathBuf> {
+        self.cache_dir.clone().or_else(default_root)
+    }
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq)]

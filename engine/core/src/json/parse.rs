@@ -13,8 +13,8 @@ pub struct ParseError {
     /// Both count from 1; columns are characters.
     pub line: usize,
     pub column: usize,
-    /// The text stopped inside a value, so more of it might have made it valid.
-    pub is_cut_short: bool,
+    /// The fault is not confined to this text: it stops inside a value, or is in another encoding.
+    pub runs_on: bool,
 }
 
 impl fmt::Display for ParseError {
@@ -58,7 +58,7 @@ pub fn parse_records(bytes: &[u8]) -> Result<Vec<(usize, Value)>, ParseError> {
 fn error_at(bytes: &[u8], at: usize, cause: String) -> ParseError {
     let lines = || bytes[..at].rsplit(|&byte| byte == b'\n');
     let characters = lines().next().unwrap_or_default().iter().filter(|&&byte| byte & 0xc0 != 0x80).count();
-    ParseError { cause, line: lines().count(), column: characters + 1, is_cut_short: at == bytes.len() }
+    ParseError { cause, line: lines().count(), column: characters + 1, runs_on: at == bytes.len() }
 }
 
 struct Parser<'a> {
@@ -71,7 +71,8 @@ impl<'a> Parser<'a> {
     fn new(bytes: &'a [u8]) -> Result<Self, ParseError> {
         let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
         if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, 1..=127, ..] | [1..=127, 0, ..]) {
-            return Err(error_at(bytes, 0, "expected UTF-8 but found what looks like UTF-16".into()));
+            let cause = "expected UTF-8 but found what looks like UTF-16".into();
+            return Err(ParseError { cause, line: 1, column: 1, runs_on: true });
         }
         let text = core::str::from_utf8(bytes).map_err(|error| {
             let at = error.valid_up_to();

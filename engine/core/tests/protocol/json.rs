@@ -83,8 +83,8 @@ fn records_know_their_lines() {
     let records = parse_records(b"\n{\"a\":\n[1]} {}\r\n[\n 2,\n 3]\n").unwrap();
     let records: Vec<_> = records.iter().map(|(line, value)| format!("{line}: {value}")).collect();
     assert_eq!(records, ["2: {\"a\": [1]}", "3: {}", "5: 2", "6: 3"]);
-    assert!(parse_records(b"{}\n{\"a\": [").unwrap_err().is_cut_short);
-    assert!(!parse_records(b"{}\n{\"a\": ]").unwrap_err().is_cut_short);
+    assert!(parse_records(b"{}\n{\"a\": [").unwrap_err().runs_on);
+    assert!(!parse_records(b"{}\n{\"a\": ]").unwrap_err().runs_on);
 }
 
 /// Valid JSON on one line, in every spelling that a number, a string or a repeated key can have.

@@ -1,0 +1,80 @@
+//! A `hunch serve` on a free loopback port, and calls to it.
+
+use serde_json::Value;
+use std::io::{BufRead, BufReader, Lines};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Duration;
+
+/// Killed when dropped.
+pub struct Served {
+    pub url: String,
+    child: Child,
+    lines: Lines<BufReader<ChildStdout>>,
+}
+
+pub struct Reply {
+    pub status: u16,
+    pub headers: ureq::http::HeaderMap,
+    pub text: String,
+    pub json: Value,
+}
+
+impl Served {
+    /// Returns once the model is ready.
+    pub fn start(model: &Path, flags: &[&str]) -> Served {
+        let mut served = Served::listening(super::hunch().args(["serve", "--port", "0", "--model"]).arg(model).args(flags));
+        served.wait_until_ready();
+        served
+    }
+
+    /// Returns once the port is bound.
+    pub fn listening(command: &mut Command) -> Served {
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
+        let mut served = Served { url: String::new(), child, lines };
+        served.url = served.line("listening on ");
+        served
+    }
+
+    pub fn wait_until_ready(&mut self) {
+        self.line("ready: ");
+    }
+
+    fn line(&mut self, prefix: &str) -> String {
+        let line = self.lines.next().expect("the server has exited").unwrap();
+        line.strip_prefix(prefix).unwrap_or_else(|| panic!("expected {prefix:?}, not {line:?}")).into()
+    }
+
+    pub fn port(&self) -> &str {
+        self.url.rsplit(':').next().unwrap()
+    }
+
+    pub fn get(&self, path: &str) -> Reply {
+        self.call(ureq::http::Request::get(format!("{}{path}", self.url)), b"")
+    }
+
+    pub fn ask(&self, body: &Value) -> Reply {
+        self.post(&[], body.to_string().as_bytes())
+    }
+
+    pub fn post(&self, headers: &[(&str, &str)], body: &[u8]) -> Reply {
+        let request = ureq::http::Request::post(format!("{}/v1/systemone", self.url));
+        self.call(headers.iter().fold(request, |request, &(name, value)| request.header(name, value)), body)
+    }
+
+    fn call(&self, request: ureq::http::request::Builder, body: &[u8]) -> Reply {
+        let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
+        let agent = config.timeout_global(Some(Duration::from_secs(120))).build().new_agent();
+        let (head, mut body) = agent.run(request.body(body).unwrap()).unwrap().into_parts();
+        let text = body.read_to_string().unwrap();
+        Reply { status: head.status.as_u16(), headers: head.headers, json: serde_json::from_str(&text).unwrap(), text }
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

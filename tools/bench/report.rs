@@ -1,0 +1,77 @@
+//! What a run prints: its figures beside those published for a DGX Spark.
+
+use super::receipt::{Receipt, Summary};
+use super::sweep::Point;
+use super::target::Server;
+use super::workload::{Kind, Workload};
+
+/// d3-ultra on JevBench's 231 public items on one DGX Spark, as published by github.com/Enntity/sparkscore:
+/// the engine, items right, Brier, ECE, and p50 and p95 in ms.
+const PUBLISHED: [(&str, usize, f64, f64, f64, f64); 3] = [
+    ("SparkScore W4A4", 210, 0.118, 0.029, 146.0, 1050.0),
+    ("SparkScore W4A8", 213, 0.115, 0.038, 158.0, 1310.0),
+    ("d3's BF16 runtime", 211, 0.117, 0.033, 633.0, 3070.0),
+];
+
+/// SparkScore W4A4's published time for one pass on the same machine: rows, ms.
+const PUBLISHED_PASSES: [(usize, usize); 4] = [(96, 101), (288, 139), (1056, 372), (4128, 1579)];
+
+pub fn heading(server: &Server, workload: &Workload) -> String {
+    let files = workload.files.iter().map(|file| match file.jevbench_tier {
+        Some(tier) => format!("JevBench's {tier} tier"),
+        None => file.name.clone(),
+    });
+    let source = match workload.kind {
+        Kind::Jevbench => "JevBench's public set".into(),
+        Kind::Synthetic => "filler of JevBench's lengths".into(),
+        Kind::Items => files.collect::<Vec<_>>().join(", "),
+    };
+    let Server { model, card, precision, .. } = server;
+    format!("model: {model} on {card} ({precision})\nitems: {}, {source}", workload.items.len())
+}
+
+fn line(name: &str, [accuracy, brier, ece, p50, p95]: [&str; 5]) -> String {
+    format!("{name:<22}{accuracy:>16}{brier:>8}{ece:>8}{p50:>10}{p95:>10}\n")
+}
+
+fn figures(
+    name: &str,
+    right_of: Option<(usize, usize)>,
+    scores: [Option<f64>; 2],
+    times_ms: [Option<f64>; 2],
+) -> String {
+    let accuracy = right_of.map(|(right, of)| format!("{right}/{of} {:.1}%", 100.0 * right as f64 / of as f64));
+    let [brier, ece] = scores.map(|score| score.map(|score| format!("{score:.3}")));
+    let [p50, p95] = times_ms.map(|time| time.map(|time| format!("{time:.1}")));
+    line(name, [&accuracy, &brier, &ece, &p50, &p95].map(|cell| cell.as_deref().unwrap_or("-")))
+}
+
+pub fn items(receipt: &Receipt) -> String {
+    let Summary { items, attempted, valid, p50_ms, p95_ms, quality } = &receipt.summary;
+    let mut text = format!("\n{}", line("", ["accuracy", "Brier", "ECE", "p50 ms", "p95 ms"]));
+    let right_of = quality.as_ref().map(|quality| (quality.right, quality.scored));
+    let scores = quality.as_ref().map_or([None; 2], |quality| [quality.brier, quality.ece]);
+    text += &figures("this run", right_of, scores, [*p50_ms, *p95_ms]);
+    text += "published for d3-ultra on a DGX Spark, on JevBench's 231 public items:\n";
+    for (engine, right, brier, ece, p50_ms, p95_ms) in PUBLISHED {
+        text +=
+            &figures(&format!("  {engine}"), Some((right, 231)), [brier, ece].map(Some), [p50_ms, p95_ms].map(Some));
+    }
+    text += &format!("\n{attempted} of {items} items were sent, and {valid} got a valid answer.");
+    receipt.notes.iter().fold(text, |text, note| text + "\n" + note)
+}
+
+pub fn point(point: &Point, is_first: bool) -> String {
+    let line =
+        |[rows, median, passes, published]: [&str; 4]| format!("{rows:>8}{median:>12}{passes:>8}{published:>40}");
+    let published = PUBLISHED_PASSES.iter().find(|(rows, _)| *rows == point.rows);
+    let published = published.map_or("-".into(), |(_, time_ms)| time_ms.to_string());
+    let row = line([
+        &point.rows.to_string(),
+        &format!("{:.2}", point.median_ms),
+        &point.passes_ms.len().to_string(),
+        &published,
+    ]);
+    let head = line(["rows", "median ms", "passes", "d3-ultra, SparkScore W4A4, DGX Spark"]);
+    if is_first { format!("\n{head}\n{row}") } else { row }
+}
