@@ -1,0 +1,30 @@
+// The tensor-core instructions that every card has. With g = lane / 4 and t = lane % 4:
+//
+//   a[r]  row g + 8 (r % 2), k = 2t + 8 (r / 2) and the next
+//   b0/1  column g,          k = 2t (+ 8) and the next
+//   d[r]  row g + 8 (r / 2), column 2t + r % 2
+#pragma once
+
+#include <atoms/kernel.cuh>
+
+INLINE void mma_bf16(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// Each lane points at 8 values. r[i] gets values 2t and 2t + 1 of what lane 8i + g points at.
+INLINE void load_matrices(uint32_t (&r)[4], const void* row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
+// r[i] gets value g of what lanes 8i + 2t and 8i + 2t + 1 point at.
+INLINE void load_matrices_transposed(uint32_t (&r)[4], const void* row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}

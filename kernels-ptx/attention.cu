@@ -1,0 +1,221 @@
+// Gated attention over segments, with the head norms and RoPE fused in.
+//
+//   in   projected    [panel rows, query heads x (query 256, gate 256) | keys | values]  bf16
+//   out  keys_values  [pass rows, keys | values]                                         bf16, from store_keys
+//        mixed        [panel rows, query heads x 256]                                    bf16, from attend
+//
+// A block of `attend` owns 128 queries that share a key head, 16 a warp, and keeps them and their sums in
+// registers. It meets the keys 32 at a time, counted from each segment's start: its own segment first, then
+// each ancestor. Keys that a query must not see leave its sums unchanged, so its bits do not depend on its neighbours.
+#include <atoms/copy.cuh>
+#include <atoms/mma.cuh>
+
+#include "common.cuh"
+
+constexpr int HEAD = ATTENTION_HEAD, HEAD_BYTES = 2 * HEAD, KEYS = 32, STAGES = 3, STAGE_BYTES = 2 * KEYS * HEAD_BYTES;
+static_assert(STAGES * STAGE_BYTES == ATTENTION_SHARED_BYTES && ATTENTION_SHARED_BYTES <= PORTABLE_SHARED_LIMIT);
+
+INLINE int projected_stride(const AttentionParams& p) { return 2 * (p.query_heads + p.key_heads) * HEAD; }
+
+// The fast sine is good only near zero, so whole turns come off first, with 2 pi in two parts.
+INLINE float2 cosine_and_sine(int position, float frequency) {
+    const float angle = position * frequency, turns = rintf(angle * 0.15915494f);
+    const float rest = fmaf(turns, 1.7484555e-7f, fmaf(turns, -6.2831855f, angle));
+    return {__cosf(rest), __sinf(rest)};
+}
+
+// One warp owns one head of one row; lanes 0-3 hold the first values of the rotating pairs, lanes 4-7 the second.
+KERNEL(store_keys, AttentionParams, ITEM_WARPS * 32, 1) {
+    await_previous_kernel();
+    const int item = blockIdx.x * ITEM_WARPS + warp_index(), lane = lane_index();
+    const int row = item / p.key_heads, column = item % p.key_heads * HEAD + 8 * lane, keys = p.key_heads * HEAD;
+    if (row >= p.rows) return;
+    const bf16* const from = p.projected + size_t(row) * projected_stride(p) + 2 * p.query_heads * HEAD + column;
+    bf16* const to = p.keys_values + size_t(p.first_row + row) * 2 * keys + column;
+
+    float x[8], weight[8], frequency[8];
+    unpack_eight(load<uint4>(from), x);
+    const uint4 values = load<uint4>(from + keys);
+    load_eight(p.norm + 8 * lane, weight);
+    load_eight(p.frequencies + lane % 4 * 8, frequency);
+    const int position = p.positions[p.first_row + row];
+    const float scale = rsqrtf(sum_lanes<32>(sum_of_squares(x)) / HEAD + p.epsilon);
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+        x[i] = x[i] * scale * weight[i];
+        const float other = __shfl_xor_sync(ALL_LANES, x[i], 4);
+        const float2 turn = cosine_and_sine(position, frequency[i]);
+        if (lane < ATTENTION_ROTARY / 8) x[i] = fmaf(lane < 4 ? -other : other, turn.y, x[i] * turn.x);
+    }
+    store(to, pack_eight(x));
+    store(to + keys, values);
+}
+
+// Walks a block's tiles of keys.
+struct KeyCursor {
+    int first_row, end, parent, key;
+    bool causal;
+
+    INLINE bool done() const { return key >= end; }
+    INLINE void advance(const SegmentEntry* segments) {
+        key += KEYS;
+        if (key >= end && parent != NO_PARENT) {
+            const SegmentEntry segment = segments[parent];
+            *this = {segment.first_row, segment.rows, segment.parent, 0, false};
+        }
+    }
+};
+
+// One of a lane's two queries, normed and rotated, into its half of operand A.
+INLINE void load_query(const AttentionParams& p, uint32_t (&q)[HEAD / 16][4], int half, const bf16* from, int position) {
+    const int t = lane_index() % 4;
+    float2 x[HEAD / 8];
+    float squares = 0;
+#pragma unroll
+    for (int n = 0; n < HEAD / 8; n++) {
+        const uint32_t pair = load<uint32_t>(from + 8 * n + 2 * t);
+        x[n] = {low_bf16(pair), high_bf16(pair)};
+        squares = fmaf(x[n].x, x[n].x, fmaf(x[n].y, x[n].y, squares));
+    }
+    const float scale = rsqrtf(sum_lanes<4>(squares) / HEAD + p.epsilon);
+#pragma unroll
+    for (int n = 0; n < HEAD / 8; n++) {
+        const float2 weight = load<float2>(p.norm + 8 * n + 2 * t);
+        x[n] = {x[n].x * scale * weight.x, x[n].y * scale * weight.y};
+    }
+    constexpr int APART = ATTENTION_ROTARY / 16;
+#pragma unroll
+    for (int n = 0; n < APART; n++) {
+        const float2 frequency = load<float2>(p.frequencies + 8 * n + 2 * t), a = x[n], b = x[n + APART];
+        const float2 even = cosine_and_sine(position, frequency.x), odd = cosine_and_sine(position, frequency.y);
+        x[n] = {fmaf(-b.x, even.y, a.x * even.x), fmaf(-b.y, odd.y, a.y * odd.x)};
+        x[n + APART] = {fmaf(a.x, even.y, b.x * even.x), fmaf(a.y, odd.y, b.y * odd.x)};
+    }
+#pragma unroll
+    for (int n = 0; n < HEAD / 8; n++) q[n / 2][n % 2 * 2 + half] = pack_bf16(x[n].x, x[n].y);
+}
+
+KERNEL(attend, AttentionParams, ATTENTION_THREADS, 1) {
+    const AttentionTile tile = p.tiles[blockIdx.x];
+    const SegmentEntry segment = p.segments[tile.segment];
+    const int warp = warp_index(), lane = lane_index(), t = lane % 4;
+    const int group = p.query_heads / p.key_heads, last_query = tile.rows * group - 1;
+    const int last_row = tile.offset + min(tile.first_query + ATTENTION_TILE_QUERIES - 1, last_query) / group;
+    KeyCursor current = {segment.first_row, segment.causal ? last_row + 1 : segment.rows, segment.parent, 0, segment.causal != 0};
+    KeyCursor ahead = current;
+
+    const auto fetch = [&](int stage) {
+        if (!ahead.done()) {
+#pragma unroll
+            for (int round = 0; round < KEYS; round += ATTENTION_THREADS / 32) {
+                const int key = round + warp;
+                const bool wanted = ahead.key + key < ahead.end;
+                const size_t row = ahead.first_row + (wanted ? ahead.key + key : 0);
+                const bf16* const from = p.keys_values + (row * 2 * p.key_heads + blockIdx.y) * HEAD + 8 * lane;
+                byte* const to = shared_memory() + stage * STAGE_BYTES + swizzled<HEAD_BYTES>(key, lane);
+                copy_async(to, from, wanted);
+                copy_async(to + STAGE_BYTES / 2, from + p.key_heads * HEAD, wanted);
+            }
+            ahead.advance(p.segments);
+        }
+        commit_copies();
+    };
+
+    await_previous_kernel();
+    for (int stage = 0; stage < STAGES - 1; stage++) fetch(stage);
+
+    // Lanes past the span's end repeat its last query and store nothing.
+    const int first_query = tile.first_query + 16 * warp;
+    const auto query_of = [&](int half) { return min(first_query + lane / 4 + 8 * half, last_query); };
+    const auto projected_of = [&](int query) {
+        const int head = blockIdx.y * group + query % group;
+        return p.projected + size_t(tile.panel_row + query / group) * projected_stride(p) + head * 2 * HEAD;
+    };
+    uint32_t q[HEAD / 16][4];
+    int own_row[2];
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        own_row[half] = tile.offset + query_of(half) / group;
+        load_query(p, q, half, projected_of(query_of(half)), segment.position + own_row[half]);
+    }
+
+    constexpr float SCALE = LOG2_E / 16;
+    float out[HEAD / 8][4] = {}, largest[2] = {-INFINITY, -INFINITY}, total[2] = {};
+    for (int stage = 0; !current.done(); current.advance(p.segments), stage = stage == STAGES - 1 ? 0 : stage + 1) {
+        await_copies<STAGES - 2>();
+        __syncthreads();
+        fetch(stage == 0 ? STAGES - 1 : stage - 1);
+        if (first_query > last_query) continue;
+        const byte* const keys = shared_memory() + stage * STAGE_BYTES;
+
+        float score[KEYS / 8][4] = {};
+#pragma unroll
+        for (int k = 0; k < HEAD / 16; k++) {
+#pragma unroll
+            for (int n = 0; n < KEYS / 16; n++) {
+                uint32_t b[4];
+                const int at = swizzled<HEAD_BYTES>(lane % 8 + lane / 16 * 8, k % 4 * 2 + lane / 8 % 2);
+                load_matrices(b, keys + at + 16 * n * HEAD_BYTES + k / 4 * 128);
+                mma_bf16(score[2 * n], q[k], b[0], b[1]);
+                mma_bf16(score[2 * n + 1], q[k], b[2], b[3]);
+            }
+        }
+
+        float shrink[2];
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const int visible = (current.causal ? own_row[half] + 1 : current.end) - current.key - 2 * t;
+            float top = -INFINITY;
+#pragma unroll
+            for (int i = 0; i < KEYS / 4; i++) {
+                float& s = score[i / 2][2 * half + i % 2];
+                if (i / 2 * 8 + i % 2 >= visible) s = -INFINITY;
+                top = fmaxf(top, s);
+            }
+            // Every query sees the first key of the first tile, so this is finite.
+            top = fmaxf(largest[half], max_lanes<4>(top) * SCALE);
+            shrink[half] = fast_exp2(largest[half] - top);
+            largest[half] = top;
+            total[half] *= shrink[half];
+#pragma unroll
+            for (int i = 0; i < KEYS / 4; i++) {
+                float& s = score[i / 2][2 * half + i % 2];
+                s = fast_exp2(fmaf(s, SCALE, -top));
+                total[half] += s;
+            }
+        }
+        if (__any_sync(ALL_LANES, shrink[0] != 1 || shrink[1] != 1)) {
+#pragma unroll
+            for (int i = 0; i < HEAD / 2; i++) out[i / 4][i % 4] *= shrink[i / 2 % 2];
+        }
+
+#pragma unroll
+        for (int k = 0; k < KEYS / 16; k++) {
+            uint32_t a[4], b[4];
+            sums_to_operand(a, score[2 * k], score[2 * k + 1]);
+#pragma unroll
+            for (int n = 0; n < HEAD / 16; n++) {
+                const int at = swizzled<HEAD_BYTES>(lane % 16, n % 4 * 2 + lane / 16);
+                load_matrices_transposed(b, keys + STAGE_BYTES / 2 + at + 16 * k * HEAD_BYTES + n / 4 * 128);
+                mma_bf16(out[2 * n], a, b[0], b[1]);
+                mma_bf16(out[2 * n + 1], a, b[2], b[3]);
+            }
+        }
+    }
+
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        const float scale = 1 / sum_lanes<4>(total[half]);
+        const int query = query_of(half), head = blockIdx.y * group + query % group;
+        if (first_query + lane / 4 + 8 * half > last_query) continue;
+        uint32_t gate[HEAD / 8];
+#pragma unroll
+        for (int n = 0; n < HEAD / 8; n++) gate[n] = load<uint32_t>(projected_of(query) + HEAD + 8 * n + 2 * t);
+        bf16* const to = p.mixed + (size_t(tile.panel_row + query / group) * p.query_heads + head) * HEAD + 2 * t;
+#pragma unroll
+        for (int n = 0; n < HEAD / 8; n++) {
+            store(to + 8 * n, pack_bf16(out[n][2 * half] * scale * sigmoid(low_bf16(gate[n])),
+                                        out[n][2 * half + 1] * scale * sigmoid(high_bf16(gate[n]))));
+        }
+    }
+}

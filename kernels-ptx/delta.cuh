@@ -1,0 +1,50 @@
+// What the two halves of chunked Gated DeltaNet hand each other.
+//
+// For a chunk of 64 rows that enters with state S, with G the running sum of the log-decays and
+// D[i][j] = exp(G_i - G_j) on and below the diagonal:
+//
+//   T = ((I + strictly_lower(diag(beta) K K'))^-1 * D) diag(beta)       P = Q K' * D        delta_prepare
+//   U = T (V - diag(exp G) K S)           O = diag(exp G) Q S + P U                         delta_scan
+//   S = exp(G_63) S + K' diag(exp(G_63 - G)) U
+//
+// Rows past a chunk's end are zero, with no decay.
+#pragma once
+
+#include <atoms/mma.cuh>
+
+#include "common.cuh"
+
+constexpr int CHUNK = 64, WIDTH = 128, WIDTH_BYTES = 2 * WIDTH;
+
+// A key head's record: Q and then K, as swizzled BF16 rows.
+constexpr int RECORD_Q = 0, RECORD_K = CHUNK * WIDTH_BYTES;
+static_assert(2 * RECORD_K == DELTA_KEY_RECORD_BYTES);
+
+// A value head's record: T and P, then exp(G) and exp(G_63 - G) in FP32.
+constexpr int RECORD_T = 0, RECORD_P = 5120, RECORD_SINCE_START = 10240, RECORD_UNTIL_END = 10496;
+static_assert(RECORD_UNTIL_END + 4 * CHUNK == DELTA_HEAD_RECORD_BYTES);
+
+// T and P keep their ten lower blocks of 16 x 16, in BF16, as [row / 8, column / 8, column % 8, row % 8].
+INLINE int triangle_block(int row_block, int column_block) { return (row_block * (row_block + 1) / 2 + column_block) * 512; }
+
+// Rows 16 block to 16 block + 15 of Q or K as two operands B, for the 16 dimensions from 16 k.
+INLINE void load_rows_as_columns(uint32_t (&b)[4], const byte* rows, int block, int k) {
+    const int lane = lane_index(), at = swizzled<WIDTH_BYTES>(lane % 8 + lane / 16 * 8, k % 4 * 2 + lane / 8 % 2);
+    load_matrices(b, rows + at + 16 * block * WIDTH_BYTES + k / 4 * 128);
+}
+
+// Where a lane points to load the same 16 x 16 values as operand A or, transposed, with the rows as the inner index.
+INLINE const byte* block_address(const byte* rows, int block, int k) {
+    const int lane = lane_index();
+    return rows + swizzled<WIDTH_BYTES>(lane % 16, k % 4 * 2 + lane / 16) + 16 * block * WIDTH_BYTES + k / 4 * 128;
+}
+
+INLINE int conv_channels(const DeltaParams& p) { return (2 * p.key_heads + p.value_heads) * WIDTH; }
+INLINE int projected_stride(const DeltaParams& p) { return conv_channels(p) + p.value_heads * WIDTH; }
+
+// Eight channels of a row before the convolution, named as in params.h.
+INLINE uint4 load_named_row(const DeltaParams& p, int name, int channel) {
+    const bf16* const row = name >= 0 ? p.projected + size_t(name) * projected_stride(p)
+                                      : p.saved_rows + ptrdiff_t(FIRST_SAVED_ROW - name) * conv_channels(p);
+    return name == ZERO_ROW ? uint4{} : load<uint4>(row + channel);
+}

@@ -1,0 +1,126 @@
+// The portable GEMM: BF16 activations against BF16, FP8 or NVFP4 weights, which it widens exactly in registers.
+//
+//   in   tiles        [features / 128, inputs / 64]  PortableTile
+//        activations  [rows, inputs]                 bf16
+//   out  by epilogue (gemm.cuh); grid.y slices the inputs, for EPILOGUE_PARTIALS only
+//
+// A block owns 128 features x ROWS rows, its eight warps 4 x 2. Both operands take a stage's inputs in the
+// order that gives each lane 16 neighbours, one NVFP4 block. A sum runs over the stages in order, whatever ROWS is.
+#include <atoms/copy.cuh>
+#include <atoms/mma.cuh>
+
+#include "gemm.cuh"
+
+constexpr uint32_t SIGNS = 0x80008000;
+constexpr uint32_t TWO_TO_120 = 0x7B807B80, TWO_TO_118 = 0x7A807A80;
+
+// The codes are in each half's high byte. Moved into a BF16's fields, a code reads 2^120 too small.
+INLINE uint32_t widen_e4m3(uint32_t codes) {
+    return multiply_bf16((codes & SIGNS) | (codes & 0x7F007F00) >> 4, TWO_TO_120);
+}
+
+// The lane's 16 weights of each of its four features, as BF16 pairs.
+template <int FORMAT>
+INLINE void widen_weights(uint32_t (&w)[4][8], const byte* tile, int warp) {
+    using Tile = PortableTile<FORMAT>;
+    uint32_t words[Tile::PIECES * 4];
+#pragma unroll
+    for (int piece = 0; piece < Tile::PIECES; piece++) {
+        const uint4 v = load<uint4>(tile + ((warp * Tile::PIECES + piece) * 32 + lane_index()) * 16);
+        words[4 * piece] = v.x, words[4 * piece + 1] = v.y, words[4 * piece + 2] = v.z, words[4 * piece + 3] = v.w;
+    }
+#pragma unroll
+    for (int f = 0; f < 4; f++) {
+        if constexpr (FORMAT == FORMAT_BF16) {
+#pragma unroll
+            for (int i = 0; i < 8; i++) w[f][i] = words[8 * f + i];
+        } else if constexpr (FORMAT == FORMAT_FP8) {
+#pragma unroll
+            for (int i = 0; i < 8; i++) w[f][i] = widen_e4m3(__byte_perm(words[4 * f + i / 2], 0, i % 2 ? 0x3424 : 0x1404));
+        } else {
+            // An E2M1 code reads 2^126 too small, and 2^118 is as much of that as a scale can take on.
+            const uint32_t scales = load<uint32_t>(tile + Tile::VALUE_BYTES + (warp * 32 + lane_index()) * 4);
+            const uint32_t scale = multiply_bf16(widen_e4m3(__byte_perm(scales, 0, 0x0404 + 0x1010 * f)), TWO_TO_118);
+#pragma unroll
+            for (int i = 0; i < 8; i++) {
+                const uint32_t codes = words[2 * f + i / 4] << (12 - 4 * (i % 4));
+                w[f][i] = multiply_bf16((codes & SIGNS) | (codes & 0x70007000) >> 6, scale);
+            }
+        }
+    }
+}
+
+template <int FORMAT, int ROWS>
+INLINE void gemm(const GemmParams& p) {
+    using Tile = PortableTile<FORMAT>;
+    constexpr int STAGE_BYTES = Tile::BYTES + ROWS * 128;
+    constexpr int STAGES = GEMM_SHARED_BYTES / STAGE_BYTES < 8 ? GEMM_SHARED_BYTES / STAGE_BYTES : 8;
+    static_assert(STAGES >= 3 && GEMM_SHARED_BYTES <= PORTABLE_SHARED_LIMIT);
+
+    const int warp = warp_index(), g = lane_index() / 4, t = lane_index() % 4;
+    const TilePlace place = place_tile(blockIdx.x, p.feature_tiles, divide_up(p.rows, ROWS), p.band_tiles);
+    const int tile = p.first_tile + place.features, first_row = place.rows * ROWS, warp_row = warp / 4 * (ROWS / 2);
+    const int all_stages = p.inputs / GEMM_STAGE_INPUTS, first_stage = all_stages * blockIdx.y / gridDim.y;
+    const int stages = all_stages * (blockIdx.y + 1) / gridDim.y - first_stage;
+
+    const auto fetch = [&](int stage) {
+        if (stage < stages) {
+            byte* const to = shared_memory() + stage % STAGES * STAGE_BYTES;
+            const byte* const weights = p.tiles + (size_t(tile) * all_stages + first_stage + stage) * Tile::BYTES;
+#pragma unroll
+            for (int round = 0; round < Tile::BYTES; round += GEMM_THREADS * 16) {
+                const int at = round + threadIdx.x * 16;
+                if (at < Tile::BYTES) copy_async(to + at, weights + at);
+            }
+#pragma unroll
+            for (int round = 0; round < ROWS; round += 32) {
+                const int row = round + threadIdx.x / 8, piece = threadIdx.x % 8;
+                const size_t from = size_t(min(first_row + row, p.rows - 1)) * p.inputs * 2 + (first_stage + stage) * 128;
+                // Odd rows swap their pieces in pairs, since a lane reads two and a load serves two rows.
+                copy_async(to + Tile::BYTES + row * 128 + (piece ^ row % 2) * 16, p.activations + from + piece * 16,
+                           first_row + row < p.rows);
+            }
+        }
+        commit_copies();
+    };
+
+    await_previous_kernel();
+    for (int stage = 0; stage < STAGES - 1; stage++) fetch(stage);
+
+    float sums[2][ROWS / 4] = {};
+    for (int stage = 0; stage < stages; stage++) {
+        await_copies<STAGES - 2>();
+        __syncthreads();
+        fetch(stage + STAGES - 1);
+
+        const byte* const from = shared_memory() + stage % STAGES * STAGE_BYTES;
+        uint32_t w[4][8];
+        widen_weights<FORMAT>(w, from, warp % 4);
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+#pragma unroll
+            for (int n = 0; n < ROWS / 16; n++) {
+                const uint4 x = load<uint4>(from + Tile::BYTES + (warp_row + 8 * n + g) * 128 + ((2 * t + half) ^ g % 2) * 16);
+#pragma unroll
+                for (int step = 0; step < 4; step++) {
+                    const int j = step % 2, i = 4 * half + step / 2 * 2;
+                    const uint32_t a[4] = {w[2 * j][i], w[2 * j + 1][i], w[2 * j][i + 1], w[2 * j + 1][i + 1]};
+                    mma_bf16(&sums[j][4 * n], a, step < 2 ? x.x : x.z, step < 2 ? x.y : x.w);
+                }
+            }
+        }
+    }
+
+    const int feature = tile * TILE_FEATURES + warp % 4 * 32 + 4 * g, row = first_row + warp_row + 2 * t;
+    if (p.epilogue == EPILOGUE_PARTIALS) store_sums_as<EPILOGUE_PARTIALS>(p, sums, feature, row);
+    store_sums(p, sums, feature, row);
+}
+
+#define GEMMS(ROWS)                                                                              \
+    KERNEL(gemm_bf16_##ROWS, GemmParams, GEMM_THREADS, 1) { gemm<FORMAT_BF16, ROWS>(p); }        \
+    KERNEL(gemm_fp8_##ROWS, GemmParams, GEMM_THREADS, 1) { gemm<FORMAT_FP8, ROWS>(p); }          \
+    KERNEL(gemm_nvfp4_##ROWS, GemmParams, GEMM_THREADS, 1) { gemm<FORMAT_NVFP4, ROWS>(p); }
+
+GEMMS(32)
+GEMMS(96)
+GEMMS(128)

@@ -1,0 +1,99 @@
+// What every GEMM shares: the weights' tiles, the order of the work and the epilogue.
+//
+// Weights are operand A. In a tile of 128 features, row g + 8h of MMA j in warp w is feature
+// 32w + 4g + 2j + h, so a lane ends up with neighbouring features and stores them together.
+// Gate and up projections alternate feature by feature.
+#pragma once
+
+#include "common.cuh"
+
+// A portable tile is 128 features x 64 inputs. Lane 4g + t of a warp owns inputs 16t to 16t + 15 of its
+// four features, as 16-byte pieces in the order [warp, piece, lane]; NVFP4's scales follow as [warp, lane, 4].
+template <int FORMAT>
+struct PortableTile {
+    static constexpr int PIECES = FORMAT == FORMAT_BF16 ? 8 : FORMAT == FORMAT_FP8 ? 4 : 2;
+    static constexpr int VALUE_BYTES = PIECES * 4 * 32 * 16;
+    static constexpr int BYTES = VALUE_BYTES + (FORMAT == FORMAT_NVFP4 ? 512 : 0);
+};
+
+// Widening NVFP4 in registers leaves the weights this much too small; the feature's scale makes up for it.
+constexpr float NVFP4_WIDENING_LOSS = 256;
+
+// A Hopper tile is 128 features x 128 E4M3 inputs: swizzled rows of 128 bytes, in the order [j, w, h, g].
+constexpr int SM90_TILE_BYTES = 16384;
+
+struct TilePlace {
+    int features, rows;
+};
+
+// Blocks that run together share a weight tile, and a band's activations stay in L2 while the weights go by.
+INLINE TilePlace place_tile(int index, int feature_tiles, int row_tiles, int band_tiles) {
+    const int band = index / (band_tiles * feature_tiles), inside = index % (band_tiles * feature_tiles);
+    const int height = min(band_tiles, row_tiles - band * band_tiles);
+    return {inside / height, band * band_tiles + inside % height};
+}
+
+// A lane's 2 MMAS neighbouring BF16 values.
+template <int MMAS>
+struct alignas(4 * MMAS) Pairs {
+    uint32_t pair[MMAS];
+};
+
+template <int EPILOGUE, int MMAS, int SUMS>
+INLINE void store_sums_as(const GemmParams& p, const float (&sums)[MMAS][SUMS], int feature, int first_row) {
+    // A batch's loads all go out before its first store, which the compiler could not move them past.
+    constexpr int ROWS = SUMS / 2, BATCH = ROWS % 16 == 0 ? 16 : ROWS % 12 == 0 ? 12 : 4;
+    bf16* const out = reinterpret_cast<bf16*>(p.out);
+    float2 feature_scale[MMAS];
+#pragma unroll
+    for (int j = 0; j < MMAS; j++) feature_scale[j] = load<float2>(p.feature_scales + feature + 2 * j);
+
+#pragma unroll
+    for (int batch = 0; batch < ROWS; batch += BATCH) {
+        float row_scale[BATCH];
+        Pairs<MMAS> before[BATCH];
+#pragma unroll
+        for (int b = 0; b < BATCH; b++) {
+            const int row = first_row + (batch + b) / 2 * 8 + b % 2;
+            row_scale[b] = p.row_scales && row < p.rows ? p.row_scales[row] : 1;
+            before[b] = {};
+            if (EPILOGUE == EPILOGUE_ADD && row < p.rows) {
+                before[b] = load<Pairs<MMAS>>(out + size_t(row) * p.out_stride + feature);
+            }
+        }
+#pragma unroll
+        for (int b = 0; b < BATCH; b++) {
+            const int row = first_row + (batch + b) / 2 * 8 + b % 2, sum = (batch + b) / 2 * 4 + b % 2;
+            float2 y[MMAS];
+            Pairs<MMAS> packed;
+#pragma unroll
+            for (int j = 0; j < MMAS; j++) {
+                y[j].x = sums[j][sum] * feature_scale[j].x * row_scale[b];
+                y[j].y = sums[j][sum + 2] * feature_scale[j].y * row_scale[b];
+                if (EPILOGUE == EPILOGUE_ADD) y[j].x += low_bf16(before[b].pair[j]), y[j].y += high_bf16(before[b].pair[j]);
+                if (EPILOGUE == EPILOGUE_GATED) y[j].x = silu(y[j].x) * y[j].y;
+                packed.pair[j] = pack_bf16(y[j].x, y[j].y);
+            }
+            if (row >= p.rows) continue;
+            if (EPILOGUE == EPILOGUE_PARTIALS) {
+                float* const to = reinterpret_cast<float*>(p.out) + (size_t(blockIdx.y) * p.rows + row) * p.out_stride;
+#pragma unroll
+                for (int j = 0; j < MMAS; j++) store(to + feature + 2 * j, y[j]);
+            } else if (EPILOGUE == EPILOGUE_GATED) {
+                bf16* const to = out + size_t(row) * p.out_stride + feature / 2;
+                const uint32_t pair = pack_bf16(y[0].x, y[MMAS - 1].x);
+                MMAS == 2 ? store(to, pair) : store(to, bf16(pair));
+            } else {
+                store(out + size_t(row) * p.out_stride + feature, packed);
+            }
+        }
+    }
+}
+
+// `feature` and `first_row` are those of the lane's first sum.
+template <int MMAS, int SUMS>
+INLINE void store_sums(const GemmParams& p, const float (&sums)[MMAS][SUMS], int feature, int first_row) {
+    if (p.epilogue == EPILOGUE_STORE) store_sums_as<EPILOGUE_STORE>(p, sums, feature, first_row);
+    if (p.epilogue == EPILOGUE_GATED) store_sums_as<EPILOGUE_GATED>(p, sums, feature, first_row);
+    if (p.epilogue == EPILOGUE_ADD) store_sums_as<EPILOGUE_ADD>(p, sums, feature, first_row);
+}

@@ -1,0 +1,197 @@
+// Every kernel's parameters, tables and launch constants. Rust sees them as engine/cuda/src/params.rs.
+#pragma once
+
+#ifdef __cplusplus
+#define POINTER(type) type*
+#else
+#define POINTER(type) unsigned long long
+#endif
+
+typedef unsigned char byte;
+typedef unsigned short bf16;
+
+enum {
+    PORTABLE_SHARED_LIMIT = 101376,
+
+    FORMAT_BF16 = 0,
+    FORMAT_FP8 = 1,
+    FORMAT_NVFP4 = 2,
+
+    EPILOGUE_STORE = 0,
+    EPILOGUE_GATED = 1,
+    EPILOGUE_ADD = 2,
+    EPILOGUE_PARTIALS = 3,
+
+    TILE_FEATURES = 128,
+    GEMM_THREADS = 256,
+    GEMM_STAGE_INPUTS = 64,
+    GEMM_SHARED_BYTES = 98304,
+    SM90_GEMM_THREADS = 384,
+    SM90_GEMM_STAGE_INPUTS = 128,
+    SM90_GEMM_SHARED_BYTES = 232448,
+
+    ROW_VALUES_PER_THREAD = 24,
+    ROW_MOST_THREADS = 1024,
+    ROW_SHARED_BYTES = 256,
+    // Kernels that give each warp an item of its own run this many warps a block.
+    ITEM_WARPS = 8,
+
+    ATTENTION_HEAD = 256,
+    ATTENTION_ROTARY = 64,
+    ATTENTION_TILE_QUERIES = 128,
+    ATTENTION_THREADS = 256,
+    ATTENTION_SHARED_BYTES = 98304,
+
+    DELTA_MOST_GROUP = 4,
+    DELTA_KEY_RECORD_BYTES = 32768,
+    DELTA_HEAD_RECORD_BYTES = 10752,
+    DELTA_PREPARE_THREADS = 256,
+    DELTA_PREPARE_SHARED_BYTES = 37888,
+    DELTA_SCAN_SHARED_BYTES = 87040,
+
+    NO_PARENT = -1,
+    NO_SLOT = -1,
+    // A row before the convolution is named by its row of the panel, or by one of these.
+    ZERO_ROW = -1,
+    // Row r of slot s is FIRST_SAVED_ROW - (3 s + r).
+    FIRST_SAVED_ROW = -2,
+};
+
+typedef struct {
+    POINTER(const byte) values;
+    POINTER(const byte) block_scales;
+    POINTER(byte) tiles;
+    POINTER(float) feature_scales;
+    float scale;
+    int format;
+    int rows;
+    int inputs;
+    // Row r becomes feature first_feature + r * feature_step.
+    int first_feature;
+    int feature_step;
+} TileWeightsParams;
+
+typedef struct {
+    POINTER(const byte) tiles;
+    POINTER(const float) feature_scales;
+    POINTER(const byte) activations;
+    // Null unless the activations are quantized.
+    POINTER(const float) row_scales;
+    POINTER(byte) out;
+    int rows;
+    int inputs;
+    int first_tile;
+    int feature_tiles;
+    // Values from one row of `out` to the next.
+    int out_stride;
+    int epilogue;
+    // Tiles of rows that meet every weight before the next such band starts.
+    int band_tiles;
+} GemmParams;
+
+// Where a row-wise kernel leaves its result; either form may be null.
+typedef struct {
+    POINTER(bf16) values;
+    POINTER(byte) codes;
+    POINTER(float) scales;
+} RowOutput;
+
+typedef struct {
+    POINTER(const bf16) in;
+    POINTER(const float) weight;
+    POINTER(const bf16) gate;
+    RowOutput out;
+    int width;
+    int gate_stride;
+    float epsilon;
+} RowParams;
+
+typedef struct {
+    POINTER(bf16) residual;
+    POINTER(const int) reads;
+    int pass_rows;
+    int hidden;
+} GatherParams;
+
+typedef struct {
+    POINTER(const bf16) rows;
+    POINTER(const float) norm;
+    POINTER(const float) head;
+    POINTER(float) logits;
+    int hidden;
+    int codes;
+    float epsilon;
+} ReadoutParams;
+
+typedef struct {
+    int first_row;
+    int rows;
+    int position;
+    int parent;
+    int causal;
+} SegmentEntry;
+
+// A span's queries are numbered row * group + head, for the `group` heads that share a key head.
+typedef struct {
+    int segment;
+    int offset;
+    int panel_row;
+    int rows;
+    int first_query;
+} AttentionTile;
+
+typedef struct {
+    POINTER(const bf16) projected;
+    // The query norm in `attend`, the key norm in `store_keys`.
+    POINTER(const float) norm;
+    POINTER(const float) frequencies;
+    POINTER(bf16) keys_values;
+    POINTER(bf16) mixed;
+    POINTER(const int) positions;
+    POINTER(const SegmentEntry) segments;
+    POINTER(const AttentionTile) tiles;
+    int first_row;
+    int rows;
+    int query_heads;
+    int key_heads;
+    float epsilon;
+} AttentionParams;
+
+typedef struct {
+    int panel_row;
+    int rows;
+    // The three rows before it, oldest first.
+    int history[3];
+} DeltaChunk;
+
+typedef struct {
+    int first_chunk;
+    int panel_row;
+    int rows;
+    int slot_in;
+    int slot_out;
+    // The last three rows up to its end, which go to `slot_out`.
+    int tail[3];
+} DeltaSpan;
+
+typedef struct {
+    POINTER(const bf16) projected;
+    // [gate_slices, rows, gate_stride]: partial sums of b and then a.
+    POINTER(const float) gates;
+    POINTER(const float) conv;
+    POINTER(const float) decay_rate;
+    POINTER(const float) dt_bias;
+    POINTER(const DeltaChunk) chunks;
+    POINTER(const DeltaSpan) spans;
+    POINTER(byte) key_records;
+    POINTER(byte) head_records;
+    POINTER(bf16) values;
+    POINTER(float) states;
+    POINTER(bf16) saved_rows;
+    POINTER(bf16) mixed;
+    int rows;
+    int key_heads;
+    int value_heads;
+    int gate_slices;
+    int gate_stride;
+} DeltaParams;

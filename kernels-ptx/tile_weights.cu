@@ -1,0 +1,110 @@
+// Rearranges a checkpoint's rows into the tiles that the GEMMs stream (gemm.cuh), once, at load.
+//
+//   in   values, block_scales  some rows of a tensor, as stored
+//   out  tiles; feature_scales [features] f32
+//
+// One warp owns one row. The GEMMs' widening would turn a NaN code into a number, so a row that
+// holds one gets a NaN scale instead.
+#include "gemm.cuh"
+
+INLINE bool holds_nan(uint32_t codes) { return ((codes & 0x7F7F7F7F) + 0x01010101) & 0x80808080; }
+
+INLINE float from_e4m3(uint32_t code) { return __uint_as_float((code & 0x80) << 24 | (code & 0x7F) << 20) * 0x1p120f; }
+INLINE float from_e2m1(uint32_t code) { return __uint_as_float((code & 8) << 28 | (code & 7) << 22) * 0x1p126f; }
+
+// Puts codes 2i and 2i + 1 at the same place of the two halves, so that one shift finds both.
+INLINE uint32_t pair_nibbles(uint32_t codes) {
+    uint32_t paired = 0;
+#pragma unroll
+    for (int k = 0; k < 8; k++) paired |= (codes >> 4 * k & 15) << (k / 2 * 4 + k % 2 * 16);
+    return paired;
+}
+
+struct Row {
+    int index, feature, blocks;
+    int tile, w, g, f;
+
+    INLINE explicit Row(const TileWeightsParams& p) {
+        index = blockIdx.x * ITEM_WARPS + warp_index();
+        feature = p.first_feature + index * p.feature_step, blocks = p.inputs / 16;
+        tile = feature / TILE_FEATURES, w = feature / 32 % 4, g = feature / 4 % 8, f = feature % 4;
+    }
+
+    INLINE void store_scale(const TileWeightsParams& p, float scale, bool nan) const {
+        const bool any_nan = max_lanes<32>(nan) > 0;
+        if (lane_index() == 0) p.feature_scales[feature] = any_nan ? __uint_as_float(0x7FC00000) : scale;
+    }
+};
+
+template <int FORMAT>
+INLINE void tile_portable_row(const TileWeightsParams& p, const Row& row) {
+    using Tile = PortableTile<FORMAT>;
+    bool nan = false;
+    for (int block = lane_index(); block < row.blocks; block += 32) {
+        const size_t from = size_t(row.index) * row.blocks + block;
+        const int lane = 4 * row.g + block % 4;
+        byte* const tile = p.tiles + (size_t(row.tile) * (row.blocks / 4) + block / 4) * Tile::BYTES;
+        byte* const piece = tile + ((row.w * Tile::PIECES + row.f * Tile::PIECES / 4) * 32 + lane) * 16;
+        if (FORMAT == FORMAT_BF16) {
+            store(piece, load<uint4>(p.values + from * 32));
+            store(piece + 512, load<uint4>(p.values + from * 32 + 16));
+        } else if (FORMAT == FORMAT_FP8) {
+            const uint4 codes = load<uint4>(p.values + from * 16);
+            nan |= holds_nan(codes.x) || holds_nan(codes.y) || holds_nan(codes.z) || holds_nan(codes.w);
+            store(piece, codes);
+        } else {
+            const uint2 codes = load<uint2>(p.values + from * 8);
+            nan |= holds_nan(p.block_scales[from]);
+            store(piece + row.f % 2 * 8, uint2{pair_nibbles(codes.x), pair_nibbles(codes.y)});
+            tile[Tile::VALUE_BYTES + (row.w * 32 + lane) * 4 + row.f] = p.block_scales[from];
+        }
+    }
+    row.store_scale(p, FORMAT == FORMAT_NVFP4 ? p.scale * NVFP4_WIDENING_LOSS : p.scale, nan);
+}
+
+KERNEL(tile_portable, TileWeightsParams, ITEM_WARPS * 32, 1) {
+    await_previous_kernel();
+    const Row row(p);
+    if (row.index >= p.rows) return;
+    if (p.format == FORMAT_BF16) tile_portable_row<FORMAT_BF16>(p, row);
+    if (p.format == FORMAT_FP8) tile_portable_row<FORMAT_FP8>(p, row);
+    if (p.format == FORMAT_NVFP4) tile_portable_row<FORMAT_NVFP4>(p, row);
+}
+
+INLINE uint32_t widen_four(uint32_t codes, float scale) {
+    return pack_e4m3(from_e2m1(codes) * scale, from_e2m1(codes >> 4) * scale) |
+           pack_e4m3(from_e2m1(codes >> 8) * scale, from_e2m1(codes >> 12) * scale) << 16;
+}
+
+// FP8 is copied; NVFP4 is re-encoded. Reference: formats::widening_divisor and formats::widen_nvfp4.
+KERNEL(tile_e4m3, TileWeightsParams, ITEM_WARPS * 32, 1) {
+    await_previous_kernel();
+    const Row row(p);
+    if (row.index >= p.rows) return;
+    const size_t first = size_t(row.index) * row.blocks;
+
+    float divisor = 1, largest = 0;
+    if (p.format == FORMAT_NVFP4) {
+        for (int block = lane_index(); block < row.blocks; block += 32) {
+            largest = fmaxf(largest, p.block_scales[first + block] & 0x7F);
+        }
+        largest = max_lanes<32>(largest);
+        divisor = __uint_as_float((int(largest) / 8 + 127 - 12) << 23);
+    }
+
+    const int tile_row = row.f / 2 * 64 + row.w * 16 + row.f % 2 * 8 + row.g;
+    for (int block = lane_index(); block < row.blocks; block += 32) {
+        uint4 codes;
+        if (p.format == FORMAT_NVFP4) {
+            const uint2 narrow = load<uint2>(p.values + (first + block) * 8);
+            const float scale = from_e4m3(p.block_scales[first + block]) / divisor;
+            codes = {widen_four(narrow.x, scale), widen_four(narrow.x >> 16, scale), widen_four(narrow.y, scale),
+                     widen_four(narrow.y >> 16, scale)};
+        } else {
+            codes = load<uint4>(p.values + (first + block) * 16);
+        }
+        byte* const tile = p.tiles + (size_t(row.tile) * (row.blocks / 8) + block / 8) * SM90_TILE_BYTES;
+        store(tile + swizzled<128>(tile_row, block % 8), codes);
+    }
+    row.store_scale(p, p.scale * divisor, largest == 0x7F);
+}
