@@ -14,7 +14,7 @@
 #include "gemm.cuh"
 
 // Rows of 128 bytes with the 128-byte swizzle. Adding 2 moves on by one MMA's inputs.
-INLINE uint64_t describe(const byte* rows) { return 0x4000404000010000 | shared_address(rows) >> 4; }
+INLINE uint64_t describe(const byte* rows) { return 0x4000404000010000 | (shared_address(rows) >> 4 & 0x3FFF); }
 
 template <int MMAS, int ROWS>
 struct Ring {

@@ -1,12 +1,15 @@
 //! Chooses where a model runs, and puts it there.
 
-use anyhow::{Result, bail};
+use crate::kernels::IMAGES;
+use anyhow::{Context, Result, anyhow, bail};
 use clap::{Args, ValueEnum};
 use hunch_core::backend::Backend;
 use hunch_core::formats::Precision;
 use hunch_core::forward::{Forward, Runner};
 use hunch_core::model::Model;
+use hunch_cuda::{Card, Settings};
 use serde::{Serialize, Serializer};
+use std::path::Path;
 
 #[derive(Args, Clone, Debug)]
 pub struct DeviceArgs {
@@ -96,28 +99,71 @@ pub trait Visitor {
 #[derive(Clone, Debug)]
 pub enum Device {
     Cpu { precision: Precision, threads: Option<usize> },
+    Cuda { card: Card, precision: Precision, capacity_bytes: u64 },
 }
 
+const NO_KERNELS: &str = "this build has no GPU kernels, because it was made without nvcc";
+const GET_KERNELS: &str = "Use ./start.sh, or build with NVCC set to a CUDA 13 compiler";
+
 impl Device {
+    /// A GPU that is there is used, or the reason why not is printed or returned.
     pub fn choose(args: &DeviceArgs) -> Result<Self> {
-        if let Place::Cuda(ordinal) = args.device {
-            bail!("cuda:{ordinal} was asked for, but this build has no GPU kernels. Pass --device cpu.");
+        let cpu =
+            Self::Cpu { precision: args.precision.unwrap_or(Precision::Exact), threads: args.threads.map(usize::from) };
+        if args.device == Place::Cpu {
+            return Ok(cpu);
         }
-        Ok(Self::Cpu { precision: args.precision.unwrap_or(Precision::Exact), threads: args.threads.map(usize::from) })
+        let cards = Card::all().map_err(|error| {
+            anyhow!("{error}.\nSee what nvidia-smi says (a new driver needs a reboot), or pass --device cpu.")
+        })?;
+        let card = match (args.device, cards.first()) {
+            (Place::Cuda(ordinal), _) if IMAGES.is_empty() => {
+                bail!("cuda:{ordinal} was asked for, but {NO_KERNELS}.\n{GET_KERNELS}, or pass --device cpu.")
+            }
+            (Place::Cuda(ordinal), _) => cards.get(ordinal).with_context(|| {
+                format!("cuda:{ordinal} was asked for, but the number of NVIDIA cards found is {}", cards.len())
+            })?,
+            (_, Some(card)) if IMAGES.is_empty() => {
+                eprintln!(
+                    "warning: {} is left unused and the CPU does the work: {NO_KERNELS}.\n{GET_KERNELS}.",
+                    card.name
+                );
+                return Ok(cpu);
+            }
+            (_, Some(card)) => card,
+            (_, None) => {
+                if Path::new("/dev/nvidiactl").exists() {
+                    eprintln!(
+                        "warning: this machine has an NVIDIA driver, but CUDA shows no card, so the CPU does the \
+                         work.\nCheck CUDA_VISIBLE_DEVICES, and that libcuda.so.1 is installed."
+                    );
+                }
+                return Ok(cpu);
+            }
+        };
+        let fastest = if args.kernels == Kernels::Auto { card.fastest_precision() } else { Precision::Exact };
+        let precision = args.precision.unwrap_or(fastest);
+        if args.kernels == Kernels::Portable && precision != Precision::Exact {
+            bail!("the portable kernels compute only --precision exact, not {}.", precision.name());
+        }
+        card.check(precision)?;
+        Ok(Self::Cuda { card: card.clone(), precision, capacity_bytes: card.capacity_bytes()? })
     }
 
     pub fn gpu(&self) -> Option<Gpu> {
         match self {
             Self::Cpu { .. } => None,
+            Self::Cuda { card, capacity_bytes, .. } => {
+                Some(Gpu { name: card.name.clone(), capacity_bytes: *capacity_bytes })
+            }
         }
     }
 
     /// Portable `exact` on the same card, unless that is what this is.
     pub fn fallback(&self) -> Option<Self> {
-        match *self {
-            Self::Cpu { precision: Precision::Exact, .. } => None,
-            Self::Cpu { threads, .. } => Some(Self::Cpu { precision: Precision::Exact, threads }),
-        }
+        let mut fallback = self.clone();
+        let (Self::Cpu { precision, .. } | Self::Cuda { precision, .. }) = &mut fallback;
+        (std::mem::replace(precision, Precision::Exact) != Precision::Exact).then_some(fallback)
     }
 
     /// Loads `model` for passes of up to `max_pass_rows`.
@@ -126,14 +172,23 @@ impl Device {
     }
 
     /// The same, handing the forward to `visitor`.
-    pub fn load_for<V: Visitor>(&self, visitor: V, model: &Model, _max_pass_rows: usize) -> Result<V::Output> {
-        match *self {
-            Self::Cpu { precision, threads } => {
-                let precision = if model.is_quantized() { precision } else { Precision::Exact };
-                let forward = hunch_cpu::load(model, precision, threads)?;
+    pub fn load_for<V: Visitor>(&self, visitor: V, model: &Model, max_pass_rows: usize) -> Result<V::Output> {
+        let (Self::Cpu { precision, .. } | Self::Cuda { precision, .. }) = *self;
+        let precision = if model.is_quantized() { precision } else { Precision::Exact };
+        let info = |card, driver, kernels| DeviceInfo { card, driver, precision, way: precision.way(), kernels };
+        match self {
+            Self::Cpu { threads, .. } => {
+                let forward = hunch_cpu::load(model, precision, *threads)?;
                 let card = format!("{}, {} threads", processor_name(), forward.backend.threads());
                 let kernels = format!("cpu-{}", forward.backend.instruction_set());
-                visitor.visit(forward, DeviceInfo { card, driver: None, precision, way: precision.way(), kernels })
+                visitor.visit(forward, info(card, None, kernels))
+            }
+            Self::Cuda { card, .. } => {
+                let settings = Settings { precision, max_pass_rows, panel_rows: hunch_cuda::PANEL_ROWS };
+                let forward = hunch_cuda::load(card, IMAGES, model, settings)?;
+                let kernels =
+                    format!("{}-{}", card.target()?, if precision == Precision::Exact { "portable" } else { "wgmma" });
+                visitor.visit(forward, info(card.name.clone(), Some(card.driver()), kernels))
             }
         }
     }

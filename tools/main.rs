@@ -6,8 +6,10 @@ mod catalogue;
 mod device;
 mod engine;
 mod fetch;
+mod kernels;
 mod models;
 mod records;
+mod selftest;
 mod serve;
 mod store;
 mod synth;
@@ -42,6 +44,10 @@ enum Command {
     Models(models::Args),
     /// Writes a checkpoint of seeded random weights in a real model's format
     Synth(synth::Args),
+    /// Checks every GPU kernel against the CPU, on this card
+    Selftest(selftest::Args),
+    /// Lists the GPU code inside this binary
+    Kernels(kernels::Args),
     /// Writes the residual between the layers of one pass, for the oracle
     #[command(hide = true)]
     Trace(trace::Args),
@@ -56,6 +62,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Verify(args) => verify::run(args),
         Command::Models(args) => models::run(args),
         Command::Synth(args) => synth::run(&args),
+        Command::Selftest(args) => selftest::run(&args),
+        Command::Kernels(args) => kernels::run(&args),
         Command::Trace(args) => trace::run(args),
     }
 }

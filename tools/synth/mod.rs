@@ -76,7 +76,6 @@ pub fn run(args: &Args) -> Result<()> {
 /// A model with the weights that `hunch synth` would write, built in memory.
 ///
 /// It is a Llama if its attention has no gate. Token 0 has the massive activation of a prompt's first token.
-#[allow(dead_code, reason = "the self-test is its caller")]
 pub fn random_model(
     geometry: Geometry,
     layers: &[LayerKind],

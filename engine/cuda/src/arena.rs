@@ -1,0 +1,165 @@
+//! All the device memory that passes use, allocated once: scratch for one panel, and a lane for each of two passes.
+
+use crate::Settings;
+use crate::driver::{Context, Event, Memory, Staging};
+use crate::gemm::MOST_TILE_ROWS;
+use crate::params::*;
+use crate::tables::{STATE_SLOTS, TABLE_BYTES_PER_ROW};
+use hunch_core::formats::Precision;
+use hunch_core::model::{CONV_TAPS, DELTA_HEAD, Geometry, Model};
+use hunch_core::plan::{CHUNK_ROWS, Plan};
+use hunch_core::{Error, Result};
+use std::sync::Arc;
+
+/// The gates' few features would leave most of the card idle, so their inputs are cut this many ways.
+pub const MOST_GATE_SLICES: usize = 8;
+const MOST_READS: usize = 1024;
+
+/// Dead when a step ends, so passes share it. `T` is a size in bytes, or the memory.
+pub struct Scratch<T> {
+    pub normed: T,
+    pub projected: T,
+    pub mixed: T,
+    pub codes: T,
+    pub row_scales: T,
+    pub gates: T,
+    pub key_records: T,
+    pub head_records: T,
+    pub values: T,
+    pub logits: T,
+}
+
+/// What a paused pass holds.
+pub struct Lane<T> {
+    pub rows: usize,
+    pub residual: T,
+    pub keys_values: T,
+    pub states: T,
+    pub saved_rows: T,
+    pub tables: T,
+}
+
+impl<T> Scratch<T> {
+    fn map<U>(&self, mut f: impl FnMut(&T) -> Result<U>) -> Result<Scratch<U>> {
+        Ok(Scratch {
+            normed: f(&self.normed)?,
+            projected: f(&self.projected)?,
+            mixed: f(&self.mixed)?,
+            codes: f(&self.codes)?,
+            row_scales: f(&self.row_scales)?,
+            gates: f(&self.gates)?,
+            key_records: f(&self.key_records)?,
+            head_records: f(&self.head_records)?,
+            values: f(&self.values)?,
+            logits: f(&self.logits)?,
+        })
+    }
+}
+
+impl<T> Lane<T> {
+    fn map<U>(&self, mut f: impl FnMut(&T) -> Result<U>) -> Result<Lane<U>> {
+        Ok(Lane {
+            rows: self.rows,
+            residual: f(&self.residual)?,
+            keys_values: f(&self.keys_values)?,
+            states: f(&self.states)?,
+            saved_rows: f(&self.saved_rows)?,
+            tables: f(&self.tables)?,
+        })
+    }
+}
+
+impl Lane<usize> {
+    fn sized(g: &Geometry, rows: usize) -> Self {
+        Self {
+            rows,
+            residual: (rows + MOST_READS) * g.hidden * 2,
+            keys_values: rows * g.key_value_outputs().len() * 2,
+            states: STATE_SLOTS * g.delta_value_heads * DELTA_HEAD * DELTA_HEAD * 4,
+            saved_rows: STATE_SLOTS * (CONV_TAPS - 1) * g.conv_channels() * 2,
+            tables: (rows + MOST_READS) * TABLE_BYTES_PER_ROW,
+        }
+    }
+}
+
+pub struct Sizes {
+    panel_rows: usize,
+    scratch: Scratch<usize>,
+    /// The short lane, then the long.
+    lanes: [Lane<usize>; 2],
+}
+
+impl Sizes {
+    pub fn new(model: &Model, settings: Settings) -> Self {
+        let (g, rows) = (&model.geometry, settings.panel_rows);
+        let chunks = rows / CHUNK_ROWS;
+        let mixed = g.intermediate.max(g.query_heads * g.head_width).max(g.delta_value_heads * DELTA_HEAD);
+        let quantized_rows = if settings.precision == Precision::Exact { 0 } else { rows };
+        let scratch = Scratch {
+            normed: rows * g.hidden * 2,
+            projected: rows * g.key_value_outputs().end.max(g.delta_outputs()) * 2,
+            mixed: rows * mixed * 2,
+            codes: quantized_rows * mixed.max(g.hidden) + MOST_TILE_ROWS * 128,
+            row_scales: quantized_rows * 4,
+            gates: MOST_GATE_SLICES * rows * (2 * g.delta_value_heads).next_multiple_of(TILE_FEATURES as usize) * 4,
+            key_records: chunks * g.delta_key_heads * DELTA_KEY_RECORD_BYTES as usize,
+            head_records: chunks * g.delta_value_heads * DELTA_HEAD_RECORD_BYTES as usize,
+            values: rows * g.delta_value_heads * DELTA_HEAD * 2,
+            logits: MOST_READS * model.codes() * 4,
+        };
+        let long = settings.max_pass_rows;
+        Self { panel_rows: rows, scratch, lanes: [Lane::sized(g, rows.min(long)), Lane::sized(g, long)] }
+    }
+
+    pub fn bytes(&self) -> usize {
+        let mut total = 0;
+        let mut add = |bytes: &usize| {
+            total += bytes;
+            Ok(())
+        };
+        let _ = (self.scratch.map(&mut add), self.lanes[0].map(&mut add), self.lanes[1].map(&mut add));
+        total
+    }
+}
+
+/// Each buffer is an allocation of its own, so that a sanitizer sees an overrun.
+pub struct Arena {
+    pub panel_rows: usize,
+    pub scratch: Scratch<Memory>,
+    /// A lane is taken for as long as a pass holds a clone of it.
+    lanes: [Arc<Lane<Memory>>; 2],
+    pub rope_frequencies: Memory,
+    /// A panel's embedding rows, which are gathered on the host.
+    pub embedded: Staging,
+    /// The ends of a long pass's two latest steps.
+    pub step_ends: [Event; 2],
+}
+
+impl Arena {
+    pub fn new(context: &Arc<Context>, model: &Model, sizes: Sizes) -> Result<Self> {
+        let allocate = |&bytes: &usize| Memory::new(context, bytes);
+        let frequencies = model.geometry.rope_frequencies();
+        let rope_frequencies = Memory::new(context, size_of_val(&frequencies[..]))?;
+        context.write(rope_frequencies.address, &frequencies)?;
+        Ok(Self {
+            panel_rows: sizes.panel_rows,
+            scratch: sizes.scratch.map(allocate)?,
+            lanes: [Arc::new(sizes.lanes[0].map(allocate)?), Arc::new(sizes.lanes[1].map(allocate)?)],
+            rope_frequencies,
+            embedded: Staging::new(context, sizes.scratch.normed)?,
+            step_ends: [Event::new(context)?, Event::new(context)?],
+        })
+    }
+
+    /// The smallest free lane that holds the pass.
+    pub fn admit(&self, plan: &Plan) -> Result<Arc<Lane<Memory>>> {
+        let (rows, reads, most_rows) = (plan.pass.tokens().len(), plan.pass.reads().len(), self.lanes[1].rows);
+        if rows > most_rows || reads > MOST_READS {
+            return Err(Error(format!(
+                "a pass of {rows} rows that reads {reads} is over the card's {most_rows} rows and {MOST_READS} reads"
+            )));
+        }
+        let lane = self.lanes.iter().find(|lane| lane.rows >= rows && Arc::strong_count(lane) == 1);
+        lane.cloned().ok_or_else(|| Error(format!("the card has no room for {rows} rows beside the passes under way")))
+    }
+}

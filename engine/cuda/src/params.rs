@@ -1,0 +1,179 @@
+//! Generated from kernels-ptx/params.h by tests/params.rs.
+#![allow(dead_code, non_camel_case_types)]
+
+pub const PORTABLE_SHARED_LIMIT: _bindgen_ty_1 = 101376;
+pub const FORMAT_BF16: _bindgen_ty_1 = 0;
+pub const FORMAT_FP8: _bindgen_ty_1 = 1;
+pub const FORMAT_NVFP4: _bindgen_ty_1 = 2;
+pub const EPILOGUE_STORE: _bindgen_ty_1 = 0;
+pub const EPILOGUE_GATED: _bindgen_ty_1 = 1;
+pub const EPILOGUE_ADD: _bindgen_ty_1 = 2;
+pub const EPILOGUE_PARTIALS: _bindgen_ty_1 = 3;
+pub const TILE_FEATURES: _bindgen_ty_1 = 128;
+pub const GEMM_THREADS: _bindgen_ty_1 = 256;
+pub const GEMM_STAGE_INPUTS: _bindgen_ty_1 = 64;
+pub const GEMM_SHARED_BYTES: _bindgen_ty_1 = 98304;
+pub const SM90_GEMM_THREADS: _bindgen_ty_1 = 384;
+pub const SM90_GEMM_STAGE_INPUTS: _bindgen_ty_1 = 128;
+pub const SM90_GEMM_SHARED_BYTES: _bindgen_ty_1 = 232448;
+pub const ROW_VALUES_PER_THREAD: _bindgen_ty_1 = 24;
+pub const ROW_MOST_THREADS: _bindgen_ty_1 = 1024;
+pub const ROW_SHARED_BYTES: _bindgen_ty_1 = 256;
+pub const ITEM_WARPS: _bindgen_ty_1 = 8;
+pub const ATTENTION_HEAD: _bindgen_ty_1 = 256;
+pub const ATTENTION_ROTARY: _bindgen_ty_1 = 64;
+pub const ATTENTION_TILE_QUERIES: _bindgen_ty_1 = 128;
+pub const ATTENTION_THREADS: _bindgen_ty_1 = 256;
+pub const ATTENTION_SHARED_BYTES: _bindgen_ty_1 = 98304;
+pub const DELTA_MOST_GROUP: _bindgen_ty_1 = 4;
+pub const DELTA_KEY_RECORD_BYTES: _bindgen_ty_1 = 32768;
+pub const DELTA_HEAD_RECORD_BYTES: _bindgen_ty_1 = 10752;
+pub const DELTA_PREPARE_THREADS: _bindgen_ty_1 = 256;
+pub const DELTA_PREPARE_SHARED_BYTES: _bindgen_ty_1 = 37888;
+pub const DELTA_SCAN_SHARED_BYTES: _bindgen_ty_1 = 87040;
+pub const NO_PARENT: _bindgen_ty_1 = -1;
+pub const NO_SLOT: _bindgen_ty_1 = -1;
+pub const ZERO_ROW: _bindgen_ty_1 = -1;
+pub const FIRST_SAVED_ROW: _bindgen_ty_1 = -2;
+pub type _bindgen_ty_1 = ::std::os::raw::c_int;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct TileWeightsParams {
+    pub values: ::std::os::raw::c_ulonglong,
+    pub block_scales: ::std::os::raw::c_ulonglong,
+    pub tiles: ::std::os::raw::c_ulonglong,
+    pub feature_scales: ::std::os::raw::c_ulonglong,
+    pub scale: f32,
+    pub format: ::std::os::raw::c_int,
+    pub rows: ::std::os::raw::c_int,
+    pub inputs: ::std::os::raw::c_int,
+    pub first_feature: ::std::os::raw::c_int,
+    pub feature_step: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct GemmParams {
+    pub tiles: ::std::os::raw::c_ulonglong,
+    pub feature_scales: ::std::os::raw::c_ulonglong,
+    pub activations: ::std::os::raw::c_ulonglong,
+    pub row_scales: ::std::os::raw::c_ulonglong,
+    pub out: ::std::os::raw::c_ulonglong,
+    pub rows: ::std::os::raw::c_int,
+    pub inputs: ::std::os::raw::c_int,
+    pub first_tile: ::std::os::raw::c_int,
+    pub feature_tiles: ::std::os::raw::c_int,
+    pub out_stride: ::std::os::raw::c_int,
+    pub epilogue: ::std::os::raw::c_int,
+    pub band_tiles: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct RowOutput {
+    pub values: ::std::os::raw::c_ulonglong,
+    pub codes: ::std::os::raw::c_ulonglong,
+    pub scales: ::std::os::raw::c_ulonglong,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct RowParams {
+    pub in_: ::std::os::raw::c_ulonglong,
+    pub weight: ::std::os::raw::c_ulonglong,
+    pub gate: ::std::os::raw::c_ulonglong,
+    pub out: RowOutput,
+    pub width: ::std::os::raw::c_int,
+    pub gate_stride: ::std::os::raw::c_int,
+    pub epsilon: f32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct GatherParams {
+    pub residual: ::std::os::raw::c_ulonglong,
+    pub reads: ::std::os::raw::c_ulonglong,
+    pub pass_rows: ::std::os::raw::c_int,
+    pub hidden: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct ReadoutParams {
+    pub rows: ::std::os::raw::c_ulonglong,
+    pub norm: ::std::os::raw::c_ulonglong,
+    pub head: ::std::os::raw::c_ulonglong,
+    pub logits: ::std::os::raw::c_ulonglong,
+    pub hidden: ::std::os::raw::c_int,
+    pub codes: ::std::os::raw::c_int,
+    pub epsilon: f32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
+pub struct SegmentEntry {
+    pub first_row: ::std::os::raw::c_int,
+    pub rows: ::std::os::raw::c_int,
+    pub position: ::std::os::raw::c_int,
+    pub parent: ::std::os::raw::c_int,
+    pub causal: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
+pub struct AttentionTile {
+    pub segment: ::std::os::raw::c_int,
+    pub offset: ::std::os::raw::c_int,
+    pub panel_row: ::std::os::raw::c_int,
+    pub rows: ::std::os::raw::c_int,
+    pub first_query: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct AttentionParams {
+    pub projected: ::std::os::raw::c_ulonglong,
+    pub norm: ::std::os::raw::c_ulonglong,
+    pub frequencies: ::std::os::raw::c_ulonglong,
+    pub keys_values: ::std::os::raw::c_ulonglong,
+    pub mixed: ::std::os::raw::c_ulonglong,
+    pub positions: ::std::os::raw::c_ulonglong,
+    pub segments: ::std::os::raw::c_ulonglong,
+    pub tiles: ::std::os::raw::c_ulonglong,
+    pub first_row: ::std::os::raw::c_int,
+    pub rows: ::std::os::raw::c_int,
+    pub query_heads: ::std::os::raw::c_int,
+    pub key_heads: ::std::os::raw::c_int,
+    pub epsilon: f32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
+pub struct DeltaChunk {
+    pub panel_row: ::std::os::raw::c_int,
+    pub rows: ::std::os::raw::c_int,
+    pub history: [::std::os::raw::c_int; 3usize],
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
+pub struct DeltaSpan {
+    pub first_chunk: ::std::os::raw::c_int,
+    pub panel_row: ::std::os::raw::c_int,
+    pub rows: ::std::os::raw::c_int,
+    pub slot_in: ::std::os::raw::c_int,
+    pub slot_out: ::std::os::raw::c_int,
+    pub tail: [::std::os::raw::c_int; 3usize],
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct DeltaParams {
+    pub projected: ::std::os::raw::c_ulonglong,
+    pub gates: ::std::os::raw::c_ulonglong,
+    pub conv: ::std::os::raw::c_ulonglong,
+    pub decay_rate: ::std::os::raw::c_ulonglong,
+    pub dt_bias: ::std::os::raw::c_ulonglong,
+    pub chunks: ::std::os::raw::c_ulonglong,
+    pub spans: ::std::os::raw::c_ulonglong,
+    pub key_records: ::std::os::raw::c_ulonglong,
+    pub head_records: ::std::os::raw::c_ulonglong,
+    pub values: ::std::os::raw::c_ulonglong,
+    pub states: ::std::os::raw::c_ulonglong,
+    pub saved_rows: ::std::os::raw::c_ulonglong,
+    pub mixed: ::std::os::raw::c_ulonglong,
+    pub rows: ::std::os::raw::c_int,
+    pub key_heads: ::std::os::raw::c_int,
+    pub value_heads: ::std::os::raw::c_int,
+    pub gate_slices: ::std::os::raw::c_int,
+    pub gate_stride: ::std::os::raw::c_int,
+}

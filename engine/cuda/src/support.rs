@@ -1,0 +1,44 @@
+//! What the kernels take for granted about a model, checked before anything is loaded.
+
+use crate::params::*;
+use hunch_core::formats::Format;
+use hunch_core::model::{DELTA_HEAD, Mixer, Model};
+use hunch_core::{Error, Result};
+
+pub fn check(model: &Model) -> Result<()> {
+    match obstacle(model) {
+        Some(obstacle) => Err(Error(format!("this model cannot run on a GPU: {obstacle}.\nPass --device cpu."))),
+        None => Ok(()),
+    }
+}
+
+fn obstacle(model: &Model) -> Option<String> {
+    let g = &model.geometry;
+    if !g.gated_attention {
+        return Some("the kernels are for the Qwen3.5 architecture, and Llama runs on the CPU only".into());
+    }
+    if (g.head_width, g.rotary_width) != (ATTENTION_HEAD as usize, ATTENTION_ROTARY as usize) {
+        return Some(format!(
+            "its attention heads are {} wide and rotate {}, not {ATTENTION_HEAD} and {ATTENTION_ROTARY}",
+            g.head_width, g.rotary_width
+        ));
+    }
+    if g.delta_value_heads > g.delta_key_heads * DELTA_MOST_GROUP as usize {
+        return Some(format!("more than {DELTA_MOST_GROUP} of its DeltaNet value heads share a key head"));
+    }
+    let widest = (ROW_VALUES_PER_THREAD * ROW_MOST_THREADS) as usize;
+    let widths = [g.hidden, g.intermediate, g.query_heads * g.head_width, g.delta_value_heads * DELTA_HEAD];
+    if let Some(width) = widths.into_iter().find(|&width| width % 128 != 0 || width > widest) {
+        return Some(format!("it has rows of {width} values, and rows must be a multiple of 128, up to {widest}"));
+    }
+    model.layers.iter().find_map(|layer| {
+        let gates = match &layer.mixer {
+            Mixer::Delta(delta) => Some(&delta.gates),
+            Mixer::Attention(_) => None,
+        };
+        let mut stacks =
+            [layer.mixer.input(), &layer.mixer_output, &layer.gate_up, &layer.down].into_iter().chain(gates);
+        let wide = stacks.find(|stack| stack.format() == Format::F32)?;
+        Some(format!("{} is FP32, and the kernels read BF16, FP8 and NVFP4", wide.parts()[0].name))
+    })
+}

@@ -1,0 +1,189 @@
+//! Turns a plan into the tables that tell attention and DeltaNet blocks what they own. No driver in here.
+
+use crate::params::*;
+use hunch_core::pass::{Mask, Pass};
+use hunch_core::plan::{CHUNK_ROWS, Panel, Plan};
+use hunch_core::{Error, Result};
+use std::ops::Range;
+
+/// DeltaNet states that a pass can hold at once: one for each fork under way, and for a segment cut by a panel's end.
+pub const STATE_SLOTS: usize = 8;
+
+/// What a row takes if it is a whole segment, which is the most.
+pub const TABLE_BYTES_PER_ROW: usize =
+    4 + size_of::<SegmentEntry>() + size_of::<AttentionTile>() + size_of::<DeltaChunk>() + size_of::<DeltaSpan>();
+
+/// Ranges of the tables.
+#[derive(Debug, Default)]
+pub struct PanelTables {
+    pub tiles: Range<usize>,
+    pub chunks: Range<usize>,
+    /// Spans, grouped so that each starts from the state of an earlier wave or panel.
+    pub waves: Vec<Range<usize>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Tables {
+    pub positions: Vec<i32>,
+    pub reads: Vec<i32>,
+    pub segments: Vec<SegmentEntry>,
+    pub tiles: Vec<AttentionTile>,
+    pub chunks: Vec<DeltaChunk>,
+    pub spans: Vec<DeltaSpan>,
+    /// By [`Panel::index`].
+    pub panels: Vec<PanelTables>,
+}
+
+/// Where a segment's latest span left off.
+#[derive(Clone, Copy)]
+struct Carried {
+    slot: i32,
+    panel: usize,
+    wave: usize,
+    tail: [i32; 3],
+}
+
+struct Forks {
+    carried: Vec<Option<Carried>>,
+    last_child: Vec<Option<usize>>,
+    free_slots: Vec<i32>,
+}
+
+impl Tables {
+    /// `group` is the number of query heads that share a key head.
+    pub fn new(plan: &Plan, group: usize) -> Result<Self> {
+        let segments = plan.pass.segments();
+        let mut tables = Self { reads: plan.pass.reads().iter().map(|&row| row as i32).collect(), ..Self::default() };
+        let mut forks = Forks {
+            carried: vec![None; segments.len()],
+            last_child: vec![None; segments.len()],
+            free_slots: (0..STATE_SLOTS as i32).rev().collect(),
+        };
+        for (index, segment) in segments.iter().enumerate() {
+            tables.positions.extend((0..segment.rows.len()).map(|row| (segment.position + row) as i32));
+            tables.segments.push(SegmentEntry {
+                first_row: segment.rows.start as i32,
+                rows: segment.rows.len() as i32,
+                position: segment.position as i32,
+                parent: segment.parent.map_or(NO_PARENT, |parent| parent as i32),
+                causal: (segment.mask == Mask::Causal).into(),
+            });
+            if let Some(parent) = segment.parent {
+                forks.last_child[parent] = Some(index);
+            }
+        }
+        for panel in &plan.panels {
+            let (first_chunk, tiles) = (tables.chunks.len(), tables.add_tiles(panel, group));
+            let waves = tables.add_waves(&plan.pass, panel, &mut forks)?;
+            tables.panels.push(PanelTables { tiles, chunks: first_chunk..tables.chunks.len(), waves });
+        }
+        for panel in &plan.read_panels {
+            let tiles = tables.add_tiles(panel, group);
+            tables.panels.push(PanelTables { tiles, ..PanelTables::default() });
+        }
+        Ok(tables)
+    }
+
+    /// Later rows first: they see the most keys, and the longest blocks should not start last.
+    fn add_tiles(&mut self, panel: &Panel, group: usize) -> Range<usize> {
+        let first = self.tiles.len();
+        for span in panel.spans.iter().rev() {
+            let starts = (0..span.rows * group).step_by(ATTENTION_TILE_QUERIES as usize).rev();
+            self.tiles.extend(starts.map(|first_query| AttentionTile {
+                segment: span.segment as i32,
+                offset: span.offset as i32,
+                panel_row: span.panel_row as i32,
+                rows: span.rows as i32,
+                first_query: first_query as i32,
+            }));
+        }
+        first..self.tiles.len()
+    }
+
+    fn add_waves(&mut self, pass: &Pass, panel: &Panel, forks: &mut Forks) -> Result<Vec<Range<usize>>> {
+        let (panel_chunk, mut waves, mut spent_slots) = (self.chunks.len(), Vec::<Vec<_>>::new(), Vec::new());
+        for span in &panel.spans {
+            let segment = &pass.segments()[span.segment];
+            let source = if span.offset > 0 { Some(span.segment) } else { segment.parent };
+            let before = source.and_then(|source| forks.carried[source]);
+            let (mut history, wave) = match before {
+                None => ([ZERO_ROW; 3], 0),
+                Some(before) if before.panel == panel.index => (before.tail, before.wave + 1),
+                Some(before) => ([0, 1, 2].map(|row| FIRST_SAVED_ROW - (3 * before.slot + row)), 0),
+            };
+            if span.offset > 0 || source.is_some_and(|parent| forks.last_child[parent] == Some(span.segment)) {
+                spent_slots.extend(before.map(|before| before.slot));
+            }
+
+            let first_chunk = (self.chunks.len() - panel_chunk) as i32;
+            for start in (0..span.rows).step_by(CHUNK_ROWS) {
+                let (panel_row, rows) = ((span.panel_row + start) as i32, CHUNK_ROWS.min(span.rows - start) as i32);
+                self.chunks.push(DeltaChunk { panel_row, rows, history });
+                history = [rows - 3, rows - 2, rows - 1]
+                    .map(|row| if row < 0 { history[(row + 3) as usize] } else { panel_row + row });
+            }
+
+            let mut slot_out = NO_SLOT;
+            if span.offset + span.rows < segment.rows.len() || forks.last_child[span.segment].is_some() {
+                slot_out = forks.free_slots.pop().ok_or_else(|| {
+                    Error(format!("the pass has more than {STATE_SLOTS} states with questions under way at once"))
+                })?;
+                forks.carried[span.segment] = Some(Carried { slot: slot_out, panel: panel.index, wave, tail: history });
+            }
+            waves.resize(waves.len().max(wave + 1), Vec::new());
+            waves[wave].push(DeltaSpan {
+                first_chunk,
+                panel_row: span.panel_row as i32,
+                rows: span.rows as i32,
+                slot_in: before.map_or(NO_SLOT, |before| before.slot),
+                slot_out,
+                tail: history,
+            });
+        }
+        // Only now, since spans of one wave run side by side.
+        forks.free_slots.extend(spent_slots);
+        let append = |wave: Vec<DeltaSpan>| {
+            self.spans.extend(&wave);
+            self.spans.len() - wave.len()..self.spans.len()
+        };
+        Ok(waves.into_iter().map(append).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tables(segments: &[(usize, Option<usize>)], panel_rows: usize) -> Result<Tables> {
+        let mut pass = Pass::default();
+        for &(rows, parent) in segments {
+            pass.push(&vec![0; rows], parent, Mask::Bidirectional);
+        }
+        pass.read_last(0);
+        Tables::new(&Plan::new(pass, panel_rows), 6)
+    }
+
+    #[test]
+    fn the_convolution_reaches_back_through_short_ancestors() {
+        let tables = tables(&[(1, None), (1, Some(0)), (70, Some(1)), (5, Some(0))], 1024).unwrap();
+        let histories: Vec<_> = tables.chunks.iter().map(|chunk| chunk.history).collect();
+        assert_eq!(histories, [[-1, -1, -1], [-1, -1, 0], [-1, 0, 1], [63, 64, 65], [-1, -1, 0]]);
+        assert_eq!(tables.panels[0].waves, [0..1, 1..3, 3..4]);
+    }
+
+    #[test]
+    fn a_long_state_with_many_questions_needs_three_slots() {
+        let mut segments = vec![(1000, None)];
+        segments.extend([(150, Some(0)); 40]);
+        let tables = tables(&segments, 128).unwrap();
+        assert_eq!(tables.spans.iter().map(|span| span.slot_out).max(), Some(2));
+        assert!(tables.spans.iter().all(|span| span.slot_in != span.slot_out));
+    }
+
+    #[test]
+    fn too_many_forks_at_once_are_an_error() {
+        let segments: Vec<_> = (0..=STATE_SLOTS).flat_map(|state| [(5, None), (5, Some(2 * state))]).collect();
+        assert!(tables(&segments, 4096).unwrap_err().0.contains("more than 8 states"));
+        assert!(tables(&segments, 128).is_ok());
+    }
+}
