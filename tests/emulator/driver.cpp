@@ -1,0 +1,138 @@
+// A stand-in for libcuda with one card, whose kernels are the real sources compiled for the CPU over the twins
+// in atoms/. It checks indexing, layouts and barriers; it says nothing of the inline PTX or of speed.
+//
+// EMULATED_CARD is "name,major,minor,multiprocessors,integrated,free bytes,CUDA version".
+#include <dlfcn.h>
+#include <sys/mman.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+
+#include "machine.h"
+
+namespace {
+
+enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, NOT_FOUND = 500 };
+constexpr size_t GUARD_BYTES = 1 << 20;
+
+struct {
+    char name[64];
+    int major, minor, multiprocessors, integrated;
+    size_t free_bytes;
+    int version;
+} card;
+
+std::map<char*, size_t> allocations;
+size_t allocated;
+
+struct LaunchConfig {
+    unsigned grid[3], block[3], shared_bytes;
+};
+
+size_t shared_limit() { return card.major == 12 ? 101376 : 232448; }
+size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
+
+}  // namespace
+
+void machine::check_global(const void* at, size_t bytes) {
+    char* const start = static_cast<char*>(const_cast<void*>(at));
+    auto holder = allocations.upper_bound(start);
+    if (holder == allocations.begin() || (--holder, start + bytes > holder->first + holder->second)) {
+        fault("an access outside device memory");
+    }
+}
+
+extern "C" {
+
+int cuInit(unsigned) {
+    const char* const text = getenv("EMULATED_CARD");
+    const int fields = !text ? 0 : sscanf(text, "%63[^,],%d,%d,%d,%d,%zu,%d", card.name, &card.major, &card.minor,
+                                          &card.multiprocessors, &card.integrated, &card.free_bytes, &card.version);
+    return fields == 7 ? SUCCESS : NO_DEVICE;
+}
+
+int cuDriverGetVersion(int* version) { return *version = card.version, SUCCESS; }
+int cuDeviceGetCount(int* count) { return *count = 1, SUCCESS; }
+int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, ordinal == 0 ? SUCCESS : INVALID_VALUE; }
+int cuDeviceGetName(char* name, int bytes, int) { return snprintf(name, bytes, "%s", card.name), SUCCESS; }
+
+int cuDeviceGetAttribute(int* value, int attribute, int) {
+    // A small L2 makes even small GEMMs work in bands.
+    const std::map<int, int> known = {
+        {16, card.multiprocessors}, {18, card.integrated}, {38, 128 << 10}, {75, card.major}, {76, card.minor}};
+    return known.count(attribute) ? (*value = known.at(attribute), SUCCESS) : INVALID_VALUE;
+}
+
+// An integrated card gives more than it calls free, as the page cache makes way.
+int cuMemGetInfo_v2(size_t* free, size_t* total) {
+    *total = card.free_bytes, *free = card.free_bytes > allocated ? card.free_bytes - allocated : 0;
+    return SUCCESS;
+}
+
+// Ends at a page that cannot be touched, so an overrun stops the process.
+int cuMemAlloc_v2(char** address, size_t wanted) {
+    if (!card.integrated && allocated + wanted > card.free_bytes) return OUT_OF_MEMORY;
+    const size_t bytes = round_up(wanted, 16), pages = round_up(bytes, GUARD_BYTES);
+    char* const start = static_cast<char*>(mmap(nullptr, pages + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    if (start == MAP_FAILED || mprotect(start + GUARD_BYTES, pages, PROT_READ | PROT_WRITE)) return OUT_OF_MEMORY;
+    *address = start + GUARD_BYTES + pages - bytes;
+    allocations[*address] = bytes, allocated += bytes;
+    return SUCCESS;
+}
+
+int cuMemFree_v2(char* address) {
+    const size_t bytes = allocations.at(address), pages = round_up(bytes, GUARD_BYTES);
+    munmap(address + bytes - pages - GUARD_BYTES, pages + 2 * GUARD_BYTES);
+    allocations.erase(address), allocated -= bytes;
+    return SUCCESS;
+}
+
+int cuMemHostAlloc(void** address, size_t bytes, unsigned) { return (*address = malloc(bytes)) ? SUCCESS : OUT_OF_MEMORY; }
+int cuMemFreeHost(void* address) { return free(address), SUCCESS; }
+
+int cuMemsetD8Async(void* to, unsigned char value, size_t bytes, void*) {
+    return machine::check_global(to, bytes), memset(to, value, bytes), SUCCESS;
+}
+int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void*) {
+    return machine::check_global(to, bytes), memcpy(to, from, bytes), SUCCESS;
+}
+int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void*) {
+    return machine::check_global(from, bytes), memcpy(to, from, bytes), SUCCESS;
+}
+
+// EMULATED_FAULT names kernels, by the start of their names, that do nothing.
+int cuModuleGetFunction(machine::Kernel* kernel, void*, const char* name) {
+    Dl_info self;
+    dladdr(reinterpret_cast<void*>(&cuInit), &self);
+    *kernel = reinterpret_cast<machine::Kernel>(dlsym(dlopen(self.dli_fname, RTLD_NOW), name));
+    const char* const broken = getenv("EMULATED_FAULT");
+    if (broken && strncmp(name, broken, strlen(broken)) == 0) *kernel = [](const void*) {};
+    return *kernel ? SUCCESS : NOT_FOUND;
+}
+
+int cuFuncSetAttribute(void*, int, int value) { return size_t(value) <= shared_limit() ? SUCCESS : INVALID_VALUE; }
+
+int cuLaunchKernelEx(const LaunchConfig* config, machine::Kernel kernel, void** params, void**) {
+    if (!config->grid[0] || !config->grid[1] || config->grid[1] > 65535 || config->shared_bytes > shared_limit()) {
+        return INVALID_VALUE;
+    }
+    machine::run_grid(kernel, params[0], {config->grid[0], config->grid[1]}, config->block[0], config->shared_bytes);
+    return SUCCESS;
+}
+
+// Work is done as it is queued, so these have nothing to do.
+int cuDevicePrimaryCtxRetain(void**, int) { return SUCCESS; }
+int cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
+int cuCtxSetCurrent(void*) { return SUCCESS; }
+int cuStreamCreate(void**, unsigned) { return SUCCESS; }
+int cuStreamSynchronize(void*) { return SUCCESS; }
+int cuStreamDestroy_v2(void*) { return SUCCESS; }
+int cuEventCreate(void**, unsigned) { return SUCCESS; }
+int cuEventRecord(void*, void*) { return SUCCESS; }
+int cuEventSynchronize(void*) { return SUCCESS; }
+int cuEventDestroy_v2(void*) { return SUCCESS; }
+int cuModuleLoadData(void**, const void*) { return SUCCESS; }
+int cuModuleUnload(void*) { return SUCCESS; }
+}
