@@ -1,7 +1,7 @@
 //! `hunch fetch`: downloads a model, replaces its damaged files, and prints its folder.
 
 use crate::device::{Device, DeviceArgs};
-use crate::store::{Mode, ModelArgs, Source, Verify};
+use crate::store::{Mode, ModelArgs, Source};
 use anyhow::Result;
 
 /// The device is here only to choose the model that `serve` would, when none is named.
@@ -27,8 +27,14 @@ impl Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let source = args.obtain(if args.model.verify == Verify::None { Mode::Complete } else { Mode::Repair })?;
-    source.verify()?;
+    let mut source = args.obtain(Mode::Complete)?;
+    match source.verify() {
+        Err(_) if source.is_repairable() => {
+            source = args.obtain(Mode::Repair)?;
+            source.verify()?
+        }
+        verified => verified?,
+    };
     println!("{}", source.dir.display());
     Ok(())
 }

@@ -63,6 +63,7 @@ is_rust_at_least() {
     printf '%s\n' "$1" "${version%%[ -]*}" | sort --check=quiet --version-sort
 }
 
+# install_rust VERSION [RUSTUP FLAGS]
 # rustup fetches and checks the toolchain. Only the toolchain is kept, so the user's cargo settings stay in force.
 install_rust() {
     local host remedy="Check the network and https_proxy, or install Rust $1 or later yourself." url
@@ -75,7 +76,7 @@ install_rust() {
     check_sha256 rustup-init "$(cut -d ' ' -f 1 rustup-init.sha256)"
     chmod +x rustup-init
     RUSTUP_HOME=$PWD/rustup CARGO_HOME=$PWD/cargo RUSTUP_INIT_SKIP_PATH_CHECK=yes ./rustup-init -y --quiet \
-        --no-modify-path --profile minimal --default-host "$host" --default-toolchain "$1" >/dev/null </dev/null ||
+        --no-modify-path --profile minimal --default-host "$host" --default-toolchain "$@" >/dev/null </dev/null ||
         die "rustup could not install Rust $1." "$remedy"
     mv "rustup/toolchains/$1-$host" "done"
 }

@@ -81,7 +81,7 @@ impl<'a> Cache<'a> {
             if let Some(files) = held {
                 return Ok((self.pinned(&commit, &files)?, commit));
             }
-            // A snapshot comes with no list of what it should hold. The loader names what it lacks.
+            // A snapshot comes with no list of what it should hold. Verification names what its index misses.
             let mut snapshots = self.hf_caches().map(|cache| cache.snapshot(&commit));
             if let Some(snapshot) = snapshots.find(|snapshot| snapshot.join("config.json").is_file()) {
                 return Ok((snapshot, commit));
@@ -106,7 +106,8 @@ impl<'a> Cache<'a> {
         if is_ours && self.held_listing(commit).is_none() {
             notes.push((dir.join(folder::HUB_LISTING), hashes::write_listing(files)));
         }
-        if revision != commit && self.known_commit(revision).as_deref() != Some(commit) {
+        let noted = if is_ours { self.own_commit(revision) } else { self.known_commit(revision) };
+        if revision != commit && noted.as_deref() != Some(commit) {
             notes.push((self.own_dir()?.join(ref_path(revision)), format!("{commit}\n")));
         }
         for (path, text) in notes {
@@ -119,9 +120,12 @@ impl<'a> Cache<'a> {
         Ok(dir)
     }
 
+    fn own_commit(&self, revision: &str) -> Option<String> {
+        hf_cache::read_commit(&self.dir.as_ref()?.join(ref_path(revision)))
+    }
+
     fn known_commit(&self, revision: &str) -> Option<String> {
-        let ours = self.dir.as_ref().and_then(|dir| hf_cache::read_commit(&dir.join(ref_path(revision))));
-        ours.or_else(|| self.hf_caches().find_map(|cache| cache.commit(revision)))
+        self.own_commit(revision).or_else(|| self.hf_caches().find_map(|cache| cache.commit(revision)))
     }
 
     fn held_listing(&self, commit: &str) -> Option<Hashes> {

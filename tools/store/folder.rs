@@ -4,6 +4,7 @@ use super::hashes::{self, Hashes, MANIFEST, SUMS};
 use super::{check, hf_cache};
 use crate::catalogue::{self, Entry};
 use anyhow::{Context, Result, ensure};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::{fmt, fs, io};
 
@@ -33,14 +34,20 @@ impl fmt::Display for Against {
     }
 }
 
-/// The names of the files in `dir` that hunch reads, sorted.
+/// The names of the files in `dir` that hunch reads, and of the shards that its index calls for, sorted.
 pub fn model_files(dir: &Path) -> Result<Vec<String>> {
     let names = fs::read_dir(dir).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
     let names: Vec<_> = names.with_context(|| format!("cannot read the folder {}", dir.display()))?;
     let names = names.into_iter().filter_map(|name| name.into_string().ok());
-    let mut names: Vec<_> = names.filter(|name| hashes::is_model_file(name)).collect();
-    names.sort();
-    Ok(names)
+    let names: BTreeSet<_> = names.chain(indexed_shards(dir).into_iter().flatten()).collect();
+    Ok(names.into_iter().filter(|name| hashes::is_model_file(name)).collect())
+}
+
+/// None without an index that can be read. What is wrong with one is for its hash, or the loader, to say.
+fn indexed_shards(dir: &Path) -> Option<BTreeSet<String>> {
+    let index: serde_json::Value =
+        serde_json::from_slice(&fs::read(dir.join("model.safetensors.index.json")).ok()?).ok()?;
+    Some(index["weight_map"].as_object()?.values().filter_map(|shard| shard.as_str().map(String::from)).collect())
 }
 
 /// The hashes that the folder itself carries.

@@ -45,8 +45,8 @@ impl Source {
         let mut unlisted = folder::model_files(&self.dir)?;
         unlisted.retain(|name| !expected.contains_key(name));
         let names: Vec<_> = expected.keys().chain(&unlisted).collect();
-        if names.is_empty() {
-            bail!("{} holds no model: it has no config.json and no weights in safetensors", self.dir.display());
+        if !names.iter().any(|name| name.ends_with(".safetensors")) {
+            bail!("{} holds no model: it has no weights in safetensors", self.dir.display());
         }
         let results = check::in_parallel(&names, check::hashing_threads(), |&name| match expected.get(name) {
             Some(expected) => check::file(&self.dir.join(name), expected),
@@ -72,6 +72,11 @@ impl Source {
             eprintln!("warning: not verified, for want of a hash in {}: {}", origin(against), unlisted.join(", "));
         }
         Ok(Verified { against, files })
+    }
+
+    /// Whether the files came from the hub, and so can be fetched again.
+    pub fn is_repairable(&self) -> bool {
+        self.repair_command.is_some()
     }
 
     fn remedy(&self) -> String {
