@@ -8,6 +8,7 @@ mod downloads;
 mod http;
 mod hub;
 mod setup;
+mod start;
 mod verification;
 
 use std::os::unix::fs::PermissionsExt;

@@ -3,13 +3,7 @@
 //! The hashes of d3-ultra-NVFP4 are those published with SparkScore (Enntity/sparkscore). The other d3 models'
 //! revisions and hashes are those that vllm-project/semantic-router pins.
 
-/// Divisors of the logits by question type, applied after the model's own temperature.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Temperatures {
-    pub choice: f64,
-    pub noul: f64,
-    pub score: f64,
-}
+use hunch_core::family::Temperatures;
 
 #[derive(Debug, PartialEq)]
 pub struct Entry {

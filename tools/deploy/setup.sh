@@ -45,9 +45,8 @@ ensure_binary() {
     HUNCH_BIN=$(
         set -o pipefail
         cd "$repository_dir" || exit
-        export NVCC=${NVCC:-none}
-        [[ -z $targets ]] || export HUNCH_CUDA_TARGETS=${HUNCH_CUDA_TARGETS:-$targets}
-        cargo build --release --locked --bin hunch --message-format json-render-diagnostics |
+        NVCC=${NVCC:-none} HUNCH_CUDA_TARGETS=${HUNCH_CUDA_TARGETS:-$targets} \
+            cargo build --release --locked --bin hunch --message-format json-render-diagnostics |
             sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
     ) || die "the build failed." "cargo's messages above name the cause. A second run goes on from where this one stopped."
     export HUNCH_BIN

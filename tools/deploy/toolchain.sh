@@ -42,10 +42,14 @@ check_sha256() {
         die "$1 has the SHA-256 ${found%% *}, and should have $2." "Run this again. If it stays so, the server or a proxy sends another file."
 }
 
+minimum_rust() {
+    sed -n 's/^rust-version = "\(.*\)"/\1/p' "$repository_dir/Cargo.toml"
+}
+
 # Puts a cargo that is new enough first on the PATH: the user's own if there is one.
 ensure_rust() {
     local wanted directory dir
-    wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$repository_dir/Cargo.toml")
+    wanted=$(minimum_rust)
     is_rust_at_least "$wanted" && return
     directory=${CARGO_HOME:-${HOME:-}/.cargo}/bin
     if ! PATH=$directory:$PATH is_rust_at_least "$wanted"; then
