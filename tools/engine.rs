@@ -191,9 +191,7 @@ impl Engine {
         let fallback = device.fallback().map(|device| move || device.load(&model, max_pass_rows));
         let (loaded, warmup_check) = quiz.warm_up(loaded, fallback, &mut std::io::stderr())?;
 
-        let fitted = source.entry.and_then(|entry| entry.temperatures);
-        let fitted =
-            fitted.map_or(Temperatures::ONE, |t| Temperatures { noul: t.noul, choice: t.choice, score: t.score });
+        let fitted = source.entry.and_then(|entry| entry.temperatures).unwrap_or(Temperatures::ONE);
         let temperatures = args.temperature.unwrap_or_default().over(fitted);
         let info = Info {
             model: source.name,
