@@ -2,7 +2,7 @@
 
 use super::hashes::{self, Hashes, MANIFEST, SUMS};
 use super::{check, hf_cache};
-use crate::catalogue::{self, Entry};
+use crate::catalogue::Entry;
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -84,12 +84,33 @@ pub fn pinned_hashes(entry: &Entry) -> Hashes {
 ///
 /// Two small files tell: the config, and the readout or, for a model with none, the tokenizer. A fine-tune may share
 /// both, so a folder whose own hashes say that it is another model is taken at its word.
-pub fn recognize(dir: &Path) -> Option<&'static Entry> {
+pub fn recognize<'a>(dir: &Path, entries: &'a [Entry]) -> Option<&'a Entry> {
     let own = own_hashes(dir).map(|(_, hashes)| hashes).unwrap_or_default();
-    catalogue::ENTRIES.iter().find(|entry| {
+    entries.iter().find(|entry| {
         let pinned = pinned_hashes(entry);
         let matches = |name: &str| check::file(&dir.join(name), &pinned[name]).is_ok();
         let telling = if pinned.contains_key("readout.safetensors") { "readout.safetensors" } else { "tokenizer.json" };
         hashes::contradiction(&pinned, &own).is_none() && matches("config.json") && matches(telling)
     })
+}
+
+#[test]
+fn a_copy_is_recognized_even_when_damaged_and_a_fine_tune_is_not() {
+    let line =
+        |name: &str, content: &str| format!("{}  {name}\n", hunch_checkpoint::sha256::of_bytes(content.as_bytes()));
+    let entries = ["first", "second"].map(|name| {
+        let sums = [line("config.json", "{}"), line("readout.safetensors", name), line("model.safetensors", name)];
+        Entry { name, sums: sums.concat().leak(), ..crate::catalogue::DEMO }
+    });
+    let dir = tempfile::tempdir().unwrap();
+    let after_writing = |name: &str, content: &str| {
+        fs::write(dir.path().join(name), content).unwrap();
+        recognize(dir.path(), &entries).map(|entry| entry.name)
+    };
+    assert_eq!(after_writing("config.json", "{}"), None);
+    assert_eq!(after_writing("readout.safetensors", "second"), Some("second"));
+    assert_eq!(after_writing("model.safetensors", "other"), Some("second"));
+    assert_eq!(after_writing(SUMS, &line("model.safetensors", "other")), None);
+    assert_eq!(after_writing(SUMS, &line("model.safetensors", "second")), Some("second"));
+    assert_eq!(after_writing("config.json", "{ }"), None);
 }

@@ -165,7 +165,7 @@ impl Hub {
         // Without what precedes an `@`, which may be a password.
         let host = self.endpoint.rsplit('@').next().unwrap_or_default();
         let via = self.agent.config().proxy().map(|proxy| format!(" (the proxy is {}:{})", proxy.host(), proxy.port()));
-        Failure::Passing(anyhow!("cannot reach {host}{}: {error}", via.unwrap_or_default()), None)
+        Failure::Passing(anyhow!("cannot reach {host} or its file servers{}: {error}", via.unwrap_or_default()), None)
     }
 }
 

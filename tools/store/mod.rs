@@ -98,16 +98,16 @@ impl ModelArgs {
             Name::Folder(dir) => {
                 let whole = dir.canonicalize().with_context(|| format!("cannot open the folder {}", dir.display()))?;
                 let name = whole.file_name().unwrap_or("model".as_ref()).to_string_lossy();
-                Ok(self.source(&name, folder::recognize(&dir), dir, None, None))
+                Ok(self.source(&name, folder::recognize(&dir, &catalogue::ENTRIES), dir, None, None))
             }
             Name::Pinned(entry) => self.pinned(entry, mode).map_err(explain_refusal),
             Name::Hub { repository, revision } => {
                 let found = Cache::new(self.cache.cache_dir.as_deref(), &repository, mode).unpinned(&revision);
-                let failed = || format!("{repository} is no folder here, and cannot be had from the hub");
+                let failed = || format!("cannot get {repository} (there is no folder of that name)");
                 let (dir, commit) = found.with_context(failed).map_err(explain_refusal)?;
                 let name = repository.rsplit('/').next().unwrap_or_default().to_lowercase();
                 let fetch_as = format!("{repository}@{commit}");
-                Ok(self.source(&name, folder::recognize(&dir), dir, Some(commit), Some(&fetch_as)))
+                Ok(self.source(&name, folder::recognize(&dir, &catalogue::ENTRIES), dir, Some(commit), Some(&fetch_as)))
             }
         }
     }

@@ -19,6 +19,8 @@ impl Progress {
         let template = "{wide_bar} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
         let style = ProgressStyle::with_template(template).expect("the template is constant");
         let bar = ProgressBar::new(total_bytes).with_style(style).with_position(done_bytes);
+        // The tick records what was held already, which would otherwise count as the first moment's speed.
+        bar.tick();
         bar.reset_eta();
         Progress { bar, total_bytes, tenths_logged: AtomicU64::new(0) }
     }
