@@ -68,9 +68,10 @@ fn a_line_on_standard_input_is_answered_before_the_next_is_sent() {
 }
 
 #[test]
-fn input_that_is_absent_or_empty_is_named_before_the_model_is_looked_for() {
+fn input_that_is_absent_empty_or_not_json_is_named_before_the_model_is_looked_for() {
     let dir = tempfile::tempdir().unwrap();
     assert!(fails(&mut ask(dir.path(), "\n")).contains("requests.txt holds no request"));
+    assert!(fails(&mut ask(dir.path(), "{\n\"state\": 1,\n}")).contains("found '}' at line 3, column 1"));
     assert!(fails(hunch().args(["ask", "--model", "/nowhere", "absent.json"])).contains("cannot open absent.json"));
 }
 

@@ -2,7 +2,7 @@
 
 use crate::engine::{Engine, EngineArgs};
 use crate::records::{Record, Records};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use hunch_core::json::{ParseError, Value};
 use hunch_core::refusal::Refusal;
 use hunch_core::request::Request;
@@ -25,10 +25,12 @@ pub fn run(args: Args) -> Result<()> {
     let mut records = Records::new(input);
     // Before the model, which can take minutes to arrive.
     let first = records.next().with_context(|| format!("{name} holds no request"))?.with_context(cannot_read)?;
+    if let Err(error) = &first.value {
+        bail!("{name} does not begin with a request in JSON: {error}");
+    }
     let engine = Engine::start(&args.engine)?;
-    engine.info().warn_if_meaningless();
 
-    let (mut requests, mut refused) = (0, 0);
+    let (mut requests, mut refused, mut first_refusal) = (0, 0, None);
     for record in std::iter::once(Ok(first)).chain(records) {
         let Record { line, value } = record.with_context(cannot_read)?;
         requests += 1;
@@ -38,6 +40,7 @@ pub fn run(args: Args) -> Result<()> {
             Err(refusal) => {
                 eprintln!("{name}, line {line}: {refusal}");
                 refused += 1;
+                first_refusal.get_or_insert_with(|| format!("line {line}: {refusal}"));
                 refusal.body()
             }
         };
@@ -48,8 +51,7 @@ pub fn run(args: Args) -> Result<()> {
             written => written.context("cannot write the answer")?,
         }
     }
-    ensure!(refused == 0, "{refused} of {requests} requests got no answer");
-    Ok(())
+    first_refusal.map_or(Ok(()), |first| bail!("{refused} of {requests} requests got no answer, the first at {first}"))
 }
 
 fn open(file: Option<PathBuf>) -> Result<(String, Box<dyn BufRead>)> {

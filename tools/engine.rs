@@ -106,6 +106,17 @@ pub struct Info {
     pub warmup_check: Option<warmup::Verdict>,
 }
 
+impl Info {
+    /// Why this model's answers should not be believed, if they should not.
+    pub fn caveat(&self) -> Option<&'static str> {
+        match (self.synthetic, self.demo) {
+            (true, _) => Some("random weights, for tests and timing; the answers mean nothing"),
+            (false, true) => Some("a demo of the plumbing and not a decision model; it answers at chance"),
+            (false, false) => None,
+        }
+    }
+}
+
 /// A logit is divided by the model's temperature and then by its question type's.
 #[derive(Clone, Debug, Serialize)]
 pub struct TemperatureInfo {
@@ -207,6 +218,9 @@ impl Engine {
             special_tokens: args.special_tokens.name(),
             warmup_check,
         };
+        if let Some(caveat) = info.caveat() {
+            eprintln!("warning: {}: {caveat}.", info.model);
+        }
         let (runner, description) = (Mutex::new(loaded.runner), source.entry.map(|entry| entry.description));
         Ok(Self {
             family,

@@ -34,7 +34,9 @@ pub fn run(args: Args) -> Result<()> {
     if !address.ip().is_loopback() {
         eprintln!("warning: there is no authentication, so anyone who can reach {address} can use the model.");
     }
-    serve(server, &args.engine, |info| announce(&format!("ready: {}, at http://{address}", info.headline())))
+    serve(server, &args.engine, |Info { model, device, .. }| {
+        announce(&format!("ready: {model} on {} ({}), at http://{address}", device.card, device.precision.name()));
+    })
 }
 
 /// A server outlives whoever reads its first lines, so a closed pipe is no error.
@@ -61,7 +63,6 @@ pub fn bind(address: SocketAddr, max_queue: usize) -> Result<Server> {
 pub fn serve(server: Server, args: &EngineArgs, on_ready: impl FnOnce(&Info)) -> Result<()> {
     let engine = Engine::start(args)?;
     let info = engine.info();
-    info.warn_if_meaningless();
     let description = Description {
         name: info.model.clone(),
         summary: info.caveat().or(engine.description()).unwrap_or("a decision model").into(),
@@ -91,26 +92,5 @@ struct Versioned<'a> {
 fn log_fault(refusal: &Refusal) {
     if refusal.status >= 500 {
         eprintln!("error: a request failed: {refusal}");
-    }
-}
-
-impl Info {
-    fn headline(&self) -> String {
-        format!("{} on {} ({})", self.model, self.device.card, self.device.precision.name())
-    }
-
-    /// Why this model's answers should not be believed, if they should not.
-    fn caveat(&self) -> Option<&'static str> {
-        match (self.synthetic, self.demo) {
-            (true, _) => Some("random weights, for tests and timing; the answers mean nothing"),
-            (false, true) => Some("a demo of the plumbing and not a decision model; it answers at chance"),
-            (false, false) => None,
-        }
-    }
-
-    pub fn warn_if_meaningless(&self) {
-        if let Some(caveat) = self.caveat() {
-            eprintln!("warning: {}: {caveat}.", self.model);
-        }
     }
 }

@@ -69,6 +69,9 @@ fn read_zstd(mut body: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {
                 continue;
             }
             Err(FrameDecoderError::ReadFrameHeaderError(_)) => return Err(io::Error::other("invalid frame header")),
+            Err(FrameDecoderError::WindowSizeTooBig { requested, max }) => {
+                return Err(io::Error::other(format!("its window has {requested} bytes, and HTTP allows {max}")));
+            }
             Err(error) => return Err(io::Error::other(error)),
         }
         if plain.len() > MAX_BODY_BYTES {

@@ -12,7 +12,7 @@ mod sweep;
 mod target;
 mod workload;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use filler::Filler;
 use receipt::{Folder, Receipt};
@@ -58,8 +58,10 @@ pub fn run(args: Args) -> Result<()> {
     let results = Folder::new(&args.results)?;
     let Target { client, server } = Target::reach(args.target, args.synthetic, args.tiny)?;
 
-    let measure = || Filler::measure(&client, &server.model);
-    let workload = workload.map_or_else(|| measure().map(|filler| Workload::synthetic(&filler)), Ok)?;
+    let workload = match workload {
+        Some(workload) => workload,
+        None => Workload::synthetic(&Filler::measure(&client, &server.model)?),
+    };
     let items = &workload.items[..workload.items.len().min(args.limit.unwrap_or(usize::MAX))];
     println!("{}", report::heading(&server, &workload));
     let (rows, outcome) = run::run(&client, &server.model, items);
@@ -68,14 +70,10 @@ pub fn run(args: Args) -> Result<()> {
 
     // A run that fails midway still leaves its receipt.
     let outcome = outcome.and_then(|()| {
-        let filler = measure()?;
-        for rows in args.sweep.within(server.per_question_context) {
-            let point = sweep::measure(&client, &server.model, &filler, rows);
-            let point = point.with_context(|| format!("the pass of {rows} rows failed"))?;
+        sweep::run(&client, &server, args.sweep, |point| {
             println!("{}", report::point(&point, receipt.sweep.is_empty()));
             receipt.sweep.push(point);
-        }
-        Ok(())
+        })
     });
     println!("\nreceipt: {}", results.publish(&receipt, &server)?.display());
     outcome

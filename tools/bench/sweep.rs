@@ -4,6 +4,7 @@
 use super::client::Client;
 use super::filler::Filler;
 use super::metrics::quantile;
+use super::target::Server;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use std::time::{Duration, Instant};
@@ -29,17 +30,6 @@ impl std::str::FromStr for Rows {
     }
 }
 
-impl Rows {
-    /// Those that a server with this limit accepts. The others are named in a warning.
-    pub fn within(self, context: usize) -> Vec<usize> {
-        let (within, beyond): (Vec<_>, Vec<_>) = self.0.into_iter().partition(|&rows| rows <= context);
-        if !beyond.is_empty() {
-            eprintln!("warning: the server takes at most {context} tokens, so the sweep leaves out {beyond:?}.");
-        }
-        within
-    }
-}
-
 #[derive(Debug, Serialize)]
 pub struct Point {
     pub rows: usize,
@@ -47,8 +37,26 @@ pub struct Point {
     pub passes_ms: Vec<f64>,
 }
 
+/// Hands over each point as it is measured.
+pub fn run(client: &Client, server: &Server, sizes: Rows, mut on_point: impl FnMut(Point)) -> Result<()> {
+    let context = server.per_question_context;
+    let (within, beyond): (Vec<_>, Vec<_>) = sizes.0.into_iter().partition(|&rows| rows <= context);
+    if !beyond.is_empty() {
+        eprintln!("warning: the server takes at most {context} tokens, so the sweep leaves out {beyond:?}.");
+    }
+    if within.is_empty() {
+        return Ok(());
+    }
+    let filler = Filler::measure(client, &server.model)?;
+    for rows in within {
+        let point = measure(client, &server.model, &filler, rows);
+        on_point(point.with_context(|| format!("the pass of {rows} rows failed"))?);
+    }
+    Ok(())
+}
+
 /// Times passes of `rows`, after one that is not counted.
-pub fn measure(client: &Client, model: &str, filler: &Filler, rows: usize) -> Result<Point> {
+fn measure(client: &Client, model: &str, filler: &Filler, rows: usize) -> Result<Point> {
     let request = filler.item(String::new(), rows).request(model);
     let pass = || {
         let reply = client.ask(&request).0?;
