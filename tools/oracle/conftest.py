@@ -1,0 +1,43 @@
+import functools
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# The models are small, and on a busy machine torch's threads mostly wait for each other.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def hunch():
+    """The binary, on the CPU and deaf to the developer's own settings."""
+    binary = Path(os.environ.get("HUNCH_BIN", ROOT / "target/release/hunch")).resolve()
+    assert binary.exists(), f"{binary} is missing: run `cargo build --release`, or set HUNCH_BIN"
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("HUNCH_")]:
+            patch.delenv(name)
+        patch.setenv("HUNCH_DEVICE", "cpu")
+        yield str(binary)
+
+
+@pytest.fixture(scope="session")
+def tiny(hunch, tmp_path_factory):
+    """Gives the folder of a tiny random checkpoint in a catalogued model's format."""
+
+    @functools.cache
+    def synthesize(like):
+        folder = tmp_path_factory.mktemp(like)
+        subprocess.run([hunch, "synth", "--tiny", "--like", like, "--out", folder], check=True)
+        return folder
+
+    return synthesize
+
+
+@pytest.fixture(scope="session")
+def smollm2(hunch):
+    fetch = [hunch, "fetch", "--model", "smollm2-135m-instruct"]
+    return Path(subprocess.run(fetch, check=True, stdout=subprocess.PIPE, text=True).stdout.strip())

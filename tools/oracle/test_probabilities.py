@@ -1,0 +1,148 @@
+"""`hunch ask` on the CPU against transformers in FP32.
+
+A comparison is symmetric, so the faults that it must catch are put into the reference, and the product needs no switch.
+"""
+
+import functools
+import json
+import shutil
+import subprocess
+
+import masks
+import pytest
+import torch
+from reference import D3, Chat, probabilities
+from transformers.models.qwen3_5 import modeling_qwen3_5 as qwen
+
+TOLERANCE = 0.002
+
+TICKET = {
+    "state": {"from": "Zoë", "text": "My parcel is late, and the box that did arrive was empty.", "orders": [17, 2.5]},
+    "questions": {
+        "refund": {"type": "noul", "instructions": "Is a refund due?", "criteria": {"true": "The goods are missing"}},
+        "team": {
+            "type": "choice",
+            "instructions": "Which team should answer?",
+            "criteria": {"billing": "Charges", "shipping": "Parcels", "legal": None, "sales": {"new": True}},
+        },
+        "anger": {"type": "score", "instructions": "How angry is she?", "criteria": ["calm", "annoyed", "furious"]},
+        "bare": {"type": "choice", "criteria": {"x": None, "y": None, "z": None}},
+    },
+}
+# One question has a temperature of its own, and this state ends inside a token.
+SINGLE = {"state": "The door is open. ", "questions": {"open": {"type": "noul", "instructions": "Is the door open?"}}}
+# Longer than a panel of the CPU back end, and with codes of two letters.
+LONG = {
+    "state": " ".join(f"Bin {number} holds {number * 37 % 101} bolts." for number in range(60)),
+    "questions": {
+        "bin": {"type": "choice", "instructions": "Which is fullest?", "criteria": dict.fromkeys(map(str, range(30)))},
+        "empty": {"type": "noul", "instructions": "Is any bin empty?"},
+    },
+}
+REQUESTS = [TICKET, SINGLE, LONG]
+
+
+@functools.cache
+def ask(hunch, folder):
+    lines = "".join(json.dumps(request) + "\n" for request in REQUESTS)
+    answered = subprocess.run([hunch, "ask", "--model", folder], input=lines, stdout=subprocess.PIPE, text=True, check=True)
+    return [json.loads(line) for line in answered.stdout.splitlines()]
+
+
+def options_of(answer):
+    return [1 - answer["noul"], answer["noul"]] if answer["type"] == "noul" else list(answer["probabilities"].values())
+
+
+def largest_difference(reference, request, response):
+    ours = [p for name in request["questions"] for p in options_of(response["answers"][name])]
+    theirs = [p for question in probabilities(reference, request) for p in question]
+    difference = (torch.tensor(ours, dtype=torch.float64) - torch.tensor(theirs, dtype=torch.float64)).abs().max().item()
+    print(f"largest difference {difference:.1e}")
+    return difference
+
+
+def check(reference, responses, shares_the_state):
+    for request, response in zip(REQUESTS, responses, strict=True):
+        prompts = reference.prompts(request)
+        repeated = prompts[0].state_rows * (len(prompts) - 1) if shares_the_state else 0
+        assert response["usage"]["input_tokens"] == sum(len(prompt.tokens) for prompt in prompts) - repeated
+        assert largest_difference(reference, request, response) <= TOLERANCE
+    # Saturated answers would agree whatever the logits were.
+    unsure = [max(options_of(answer)) < 0.95 for response in responses for answer in response["answers"].values()]
+    assert sum(unsure) > len(unsure) / 2
+
+
+@pytest.fixture(scope="module")
+def nvfp4(tiny):
+    return tiny("d3-ultra-nvfp4")
+
+
+def test_smollm2(hunch, smollm2):
+    check(Chat(smollm2), ask(hunch, smollm2), shares_the_state=True)
+
+
+@pytest.mark.parametrize(
+    ("like", "mode", "layout"),
+    [
+        ("d3-ultra-nvfp4", "prefix_bidir", "header-v1"),
+        ("d3-turbo", "prefix_bidir", None),
+        ("d3-lite", "noncausal_full_attention", None),
+        ("d3-edge", "noncausal_full_attention", None),
+    ],
+)
+def test_hybrid(hunch, tiny, like, mode, layout):
+    reference = D3(tiny(like))
+    assert (reference.mode, reference.decision.get("prompt_layout")) == (mode, layout)
+    check(reference, ask(hunch, tiny(like)), shares_the_state=mode == "prefix_bidir")
+
+
+@pytest.mark.parametrize("mode", ["causal", "noncausal_full_attention"])
+def test_nvfp4_under_the_other_masks(hunch, nvfp4, tmp_path, mode):
+    folder = shutil.copytree(nvfp4, tmp_path / "model", ignore=shutil.ignore_patterns("SHA256SUMS"))
+    decision = folder / "decision_config.json"
+    decision.write_text(json.dumps({**json.loads(decision.read_text()), "attention_mode": mode}))
+    check(D3(folder), ask(hunch, folder), shares_the_state=mode == "causal")
+
+
+WRONG_MASKS = {
+    "all causal": lambda query, key, state: key <= query,
+    "the state sees the question": lambda query, key, state: (key >= 0) & (query >= 0),
+    "a causal state": lambda query, key, state: (key <= query) | (query >= state),
+    "a causal question": lambda query, key, state: (key <= query) | (key < state),
+}
+
+
+@pytest.mark.parametrize("wrong", WRONG_MASKS)
+def test_a_wrong_mask_fails(hunch, nvfp4, monkeypatch, wrong):
+    def visible(_, state_rows, rows):
+        return WRONG_MASKS[wrong](torch.arange(rows).unsqueeze(1), torch.arange(rows), state_rows)
+
+    monkeypatch.setattr(masks, "visible", visible)
+    assert largest_difference(D3(nvfp4), TICKET, ask(hunch, nvfp4)[0]) > TOLERANCE
+
+
+@pytest.mark.parametrize("dropped", ["nothing", "the state", "the convolution's rows"])
+def test_what_is_dropped_at_the_fork_fails(hunch, nvfp4, monkeypatch, dropped):
+    reference = D3(nvfp4)
+    fork = reference.prompts(TICKET)[0].state_rows
+    scan, convolve = qwen.torch_chunk_gated_delta_rule, qwen.causal_conv1d_fn
+
+    def forked_scan(*heads, g, beta, **_):
+        def part(rows, state):
+            inputs = (tensor[:, rows] for tensor in (*heads, g, beta))
+            return scan(*inputs, initial_state=state, output_final_state=True, use_qk_l2norm_in_kernel=True)
+
+        before, state = part(slice(fork), None)
+        after, state = part(slice(fork, None), None if dropped == "the state" else state)
+        return torch.cat([before, after], dim=1), state
+
+    def forked_convolve(channels, *weights, **flags):
+        carried = 0 if dropped == "the convolution's rows" else 3
+        before = convolve(channels[..., :fork], *weights, **flags)
+        after = convolve(channels[..., fork - carried :], *weights, **flags)[..., carried:]
+        return torch.cat([before, after], dim=-1)
+
+    monkeypatch.setattr(qwen, "torch_chunk_gated_delta_rule", forked_scan)
+    monkeypatch.setattr(qwen, "causal_conv1d_fn", forked_convolve)
+    difference = largest_difference(reference, TICKET, ask(hunch, nvfp4)[0])
+    assert difference <= TOLERANCE if dropped == "nothing" else difference > TOLERANCE
