@@ -11,7 +11,7 @@ const RUN: usize = 256;
 
 /// One value from each of [`LANES`] rows.
 #[derive(Clone, Copy, Default)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub struct Lanes(pub [f32; LANES]);
 
 /// A matrix whose element `(output, input)` is `values[output * output_step + input * input_step]`.
@@ -143,8 +143,11 @@ unsafe fn accumulate<V: Vector, const OUTPUTS: usize>(matrix: Strided, inputs: &
                 *register = unsafe { register.add_product(weight, V::load(input)) };
             }
         }
-        for (sum, register) in sums.iter_mut().zip(registers.map(V::lanes)) {
-            sum.0.iter_mut().zip(register.0).for_each(|(sum, term)| *sum += term);
+        for (output, register) in registers.iter().enumerate() {
+            if let Some(sum) = sums.get_mut(output) {
+                // SAFETY: the caller vouches for the instructions.
+                *sum = unsafe { V::load(sum).add_product(1.0, *register) }.lanes();
+            }
         }
     }
 }
