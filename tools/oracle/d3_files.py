@@ -49,7 +49,7 @@ class D3Files:
     def config(self, attention: str) -> Qwen3_5TextConfig:
         """`attention` names one of transformers' implementations."""
         fields = json.loads((self.folder / "config.json").read_text())["text_config"]
-        return Qwen3_5TextConfig(**fields, attn_implementation=attention)
+        return Qwen3_5TextConfig(**fields | {"attn_implementation": attention})
 
     def added_token(self, text: str) -> int:
         added = json.loads((self.folder / "tokenizer.json").read_bytes())["added_tokens"]

@@ -105,7 +105,8 @@ def compare(files: D3Files, fork: Fork, traces: dict[str, Trace]) -> dict[str, A
     layers = []
     for index, layer in enumerate(comparison.layers()):
         cells = (
-            f"{name} " + " ".join(f"{e.hunch:.1e}/{e.transformers:.1e}={e.ratio:.2f}" for e in (of.plain, of.by_channel))
+            f"{name} "
+            + " ".join(f"{e.hunch:.1e}/{e.transformers:.1e}={e.ratio:.2f}" for e in (of.plain, of.by_channel))
             for name, of in layer.items()
         )
         print(f"{index:2}", *cells, sep="  ", flush=True)
@@ -120,7 +121,11 @@ def compare(files: D3Files, fork: Fork, traces: dict[str, Trace]) -> dict[str, A
             "logits": comparison.logits(precision),
         }
         print(precision, json.dumps(summary), flush=True)
-        reports[precision] = {"device": trace.device, **summary, "layers": [asdict(layer[precision]) for layer in layers]}
+        reports[precision] = {
+            "device": trace.device,
+            **summary,
+            "layers": [asdict(layer[precision]) for layer in layers],
+        }
     return reports
 
 

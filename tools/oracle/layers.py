@@ -34,12 +34,14 @@ class Layers:
     def run(self, index: int, weights: dict[str, Weight], residuals: list[Tensor]) -> list[Tensor]:
         """Layer `index` of each `[rows, hidden]` residual of the pass."""
         layer = self.empty(index)
-        layer.load_state_dict({name: w.under(self.precision).to(self.dtype) for name, w in weights.items()}, assign=True)
+        layer.load_state_dict(
+            {name: w.under(self.precision).to(self.dtype) for name, w in weights.items()}, assign=True
+        )
         for name, weight in weights.items():
             if self.precision == "w4a8" and weight.is_quantized:
                 projection = layer.get_submodule(name.removesuffix(".weight"))
                 projection.register_forward_pre_hook(lambda _, inputs: formats.round_rows(inputs[0]))
-        mask = self.mask if self.config.layer_types[index] == "full_attention" else None
+        mask = self.mask if layer.block_type == "full_attention" else None
         outputs = (layer(residual[self.fork.sources].to(self.dtype), self.turns, mask) for residual in residuals)
         return [output.flatten(0, 1)[self.fork.places].float() for output in outputs]
 

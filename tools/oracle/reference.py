@@ -70,4 +70,6 @@ class Chat:
 def probabilities(reference: D3 | Chat, request: Json) -> list[list[float]]:
     """Each question's options, in the request's order."""
     temperature = reference.temperature(len(request["questions"]))
-    return [(reference.logits(prompt).double() / temperature).softmax(0).tolist() for prompt in reference.prompts(request)]
+    return [
+        (reference.logits(prompt).double() / temperature).softmax(0).tolist() for prompt in reference.prompts(request)
+    ]

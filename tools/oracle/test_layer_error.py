@@ -15,7 +15,11 @@ from traces import STATE_ROWS, Fork, run_traces
 def traced(hunch, tiny, tmp_path_factory):
     files = D3Files(tiny("d3-ultra-nvfp4"))
     fork = Fork(files)
-    return files, fork, run_traces([hunch, "trace"], files.folder, ["exact", "w4a4"], fork, tmp_path_factory.mktemp("trace"))
+    return (
+        files,
+        fork,
+        run_traces([hunch, "trace"], files.folder, ["exact", "w4a4"], fork, tmp_path_factory.mktemp("trace")),
+    )
 
 
 def check(monkeypatch, hunch, folder, *flags):

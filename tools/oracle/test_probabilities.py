@@ -45,7 +45,9 @@ REQUESTS = [TICKET, SINGLE, LONG]
 @functools.cache
 def ask(hunch, folder):
     lines = "".join(json.dumps(request) + "\n" for request in REQUESTS)
-    answered = subprocess.run([hunch, "ask", "--model", folder], input=lines, stdout=subprocess.PIPE, text=True, check=True)
+    answered = subprocess.run(
+        [hunch, "ask", "--model", folder], input=lines, stdout=subprocess.PIPE, text=True, check=True
+    )
     return [json.loads(line) for line in answered.stdout.splitlines()]
 
 
@@ -56,7 +58,9 @@ def options_of(answer):
 def largest_difference(reference, request, response):
     ours = [p for name in request["questions"] for p in options_of(response["answers"][name])]
     theirs = [p for question in probabilities(reference, request) for p in question]
-    difference = (torch.tensor(ours, dtype=torch.float64) - torch.tensor(theirs, dtype=torch.float64)).abs().max().item()
+    difference = (
+        (torch.tensor(ours, dtype=torch.float64) - torch.tensor(theirs, dtype=torch.float64)).abs().max().item()
+    )
     print(f"largest difference {difference:.1e}")
     return difference
 

@@ -75,13 +75,19 @@ def time_ms(run: Callable[[], object]) -> float:
 def measure(model: Chat, address: str, rows: int, repeats: int) -> dict[str, Any]:
     request = request_of(model, rows)
     (prompt,) = model.prompts(request)
-    runs = {"hunch": lambda: call(address, "/v1/systemone", request), "transformers": lambda: model.logits(prompt)}
+    runs: dict[str, Callable[[], Any]] = {
+        "hunch": lambda: call(address, "/v1/systemone", request),
+        "transformers": lambda: model.logits(prompt),
+    }
 
     # The first run of each is not timed, and shows that both do the same work.
     response, logits = (run() for run in runs.values())
     if response["usage"]["input_tokens"] != len(prompt.tokens):
         raise SystemExit(f"error: hunch read {response['usage']}, but transformers {len(prompt.tokens)} tokens")
-    result = {"rows": len(prompt.tokens), "difference": abs(response["answers"]["q"]["noul"] - logits.softmax(0)[1].item())}
+    result = {
+        "rows": len(prompt.tokens),
+        "difference": abs(response["answers"]["q"]["noul"] - logits.softmax(0)[1].item()),
+    }
 
     rounds = [{name: time_ms(run) for name, run in runs.items()} for _ in range(repeats)]
     for name in runs:

@@ -86,7 +86,9 @@ def run(geometry: dict[str, Any], device: str, row_counts: list[int], out: Path 
     report = {
         "card": torch.cuda.get_device_name(),
         "peer": "transformers, BF16, causal mask, CUDA graph, random weights",
-        "versions": {name: getattr(sys.modules.get(name), "__version__", None) for name in ("torch", "transformers", "fla")},
+        "versions": {
+            name: getattr(sys.modules.get(name), "__version__", None) for name in ("torch", "transformers", "fla")
+        },
         "deltanet_from": origin(qwen.torch_chunk_gated_delta_rule),
         "convolution_from": origin(qwen.causal_conv1d_fn),
         "parameters": sum(parameter.numel() for parameter in model.parameters()),

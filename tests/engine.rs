@@ -1,0 +1,109 @@
+//! A whole engine: the warm-up check, the catalogue's temperatures, logits that are not finite, and `hunch trace`.
+
+mod common;
+
+use common::{fails, hunch, succeeds, tiny_model};
+use hunch_checkpoint::Checkpoint;
+use serde_json::Value;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use tempfile::TempDir;
+
+const MODEL: &str = "d3-ultra-nvfp4";
+const IN_CACHE: &str = "models/Enntity--d3-ultra-NVFP4/90766bbda88697ac63106f06c38fe6f8f2c327b5";
+
+fn ask(scratch: &Path, state: &str) -> Command {
+    let request = scratch.join("request.jsonl");
+    let body = serde_json::json!({"state": state, "questions": {"q": {"type": "noul", "instructions": "Is it?"}}});
+    fs::write(&request, body.to_string()).unwrap();
+    let mut command = hunch();
+    command.arg("ask").arg(request).args(["--verify", "none"]);
+    command
+}
+
+/// A cache in which random weights stand where the decision model should be. They answer as broken kernels would.
+fn impostor() -> TempDir {
+    let cache = tempfile::tempdir().unwrap();
+    let dir = cache.path().join(IN_CACHE);
+    succeeds(hunch().args(["synth", "--tiny", "--like", MODEL, "--out"]).arg(&dir));
+    cache
+}
+
+fn ask_impostor(cache: &TempDir) -> Command {
+    let mut command = ask(cache.path(), "It is.");
+    command.args(["--model", MODEL, "--cache-dir"]).arg(cache.path());
+    command
+}
+
+#[test]
+fn a_decision_model_that_misses_on_both_paths_does_not_start() {
+    let cache = impostor();
+    let stderr = fails(ask_impostor(&cache).args(["--precision", "w4a8"]));
+    let (warning, error) = stderr.split_once("error: ").unwrap();
+    assert!(warning.contains("Falling back to portable exact"), "{stderr}");
+    assert!(["w4a8 with", "exact with", "--skip-warmup-check"].iter().all(|part| error.contains(part)), "{stderr}");
+
+    // A limit too low for the check's own questions does not get round it.
+    let stderr = fails(ask_impostor(&cache).args(["--max-context", "200"]));
+    assert!(stderr.contains("obvious questions") && !stderr.contains("Falling back"), "{stderr}");
+}
+
+#[test]
+fn the_check_can_be_skipped_and_the_catalogue_gives_the_temperatures() {
+    let cache = impostor();
+    let log_odds = |flags: &[&str]| {
+        let response = succeeds(ask_impostor(&cache).arg("--skip-warmup-check").args(flags));
+        let yes = serde_json::from_str::<Value>(&response).unwrap()["answers"]["q"]["noul"].as_f64().unwrap();
+        (yes / (1.0 - yes)).ln()
+    };
+    let fitted = log_odds(&[]);
+    assert!((log_odds(&["--temperature", "1"]) / fitted - 2.366).abs() < 1e-9);
+    assert_eq!(log_odds(&["--temperature", "choice=1,score=1"]), fitted);
+}
+
+/// Makes the embedding of `text`'s first token NaN.
+fn poison(dir: &Path, text: &str) {
+    use hunch_core::family::{SpecialTokens, Tokenizer};
+
+    let checkpoint = Checkpoint::open(dir).unwrap();
+    let token = checkpoint.tokenizer.encode(text, SpecialTokens::Parse).unwrap()[0];
+    let row = checkpoint.model.embedding.row_values(token as usize).to_vec();
+    drop(checkpoint);
+    let shard = dir.join("model-00001-of-00003.safetensors");
+    let mut bytes = fs::read(&shard).unwrap();
+    let start = bytes.windows(row.len()).position(|window| window == row).unwrap();
+    bytes[start..][..row.len()].fill(0xFF);
+    fs::write(shard, bytes).unwrap();
+}
+
+#[test]
+fn logits_that_are_not_finite_are_an_error_and_never_an_answer() {
+    let model = tiny_model(MODEL);
+    let scratch = tempfile::tempdir().unwrap();
+    poison(model.path(), "~");
+    succeeds(ask(scratch.path(), "plain").arg("--model").arg(model.path()));
+    let stderr = fails(ask(scratch.path(), "~").arg("--model").arg(model.path()));
+    assert!(stderr.contains("not finite") && !stderr.contains("warm-up"), "{stderr}");
+
+    poison(model.path(), "<|im_start|>");
+    let stderr = fails(ask(scratch.path(), "plain").arg("--model").arg(model.path()));
+    assert!(stderr.contains("the warm-up pass failed: the model produced a logit that is not finite"), "{stderr}");
+}
+
+#[test]
+fn trace_names_what_is_wrong_with_a_pass() {
+    let model = tiny_model(MODEL);
+    let scratch = tempfile::tempdir().unwrap();
+    let pass = scratch.path().join("pass.json");
+    for (text, cause) in [
+        (r#"{"state": [1], "questions": []}"#, "no question"),
+        (r#"{"state": [1], "questions": [[]]}"#, "no token"),
+        (r#"{"state": [1], "questions": [[999999]]}"#, "999999"),
+        (r#"{"state": [1], "question": [[2]]}"#, "unknown field"),
+    ] {
+        fs::write(&pass, text).unwrap();
+        let stderr = fails(hunch().arg("trace").args([model.path(), &pass, scratch.path()]));
+        assert!(stderr.contains(cause), "{stderr}");
+    }
+}
