@@ -31,9 +31,9 @@ TICKET = {
 }
 # One question has a temperature of its own, and this state ends inside a token.
 SINGLE = {"state": "The door is open. ", "questions": {"open": {"type": "noul", "instructions": "Is the door open?"}}}
-# Longer than a panel of the CPU back end, and with codes of two letters.
+# More than the CPU back end's panel of 512 rows, and with codes of two letters.
 LONG = {
-    "state": " ".join(f"Bin {number} holds {number * 37 % 101} bolts." for number in range(60)),
+    "state": " ".join(f"Bin {number} holds {number * 37 % 101} bolts." for number in range(45)),
     "questions": {
         "bin": {"type": "choice", "instructions": "Which is fullest?", "criteria": dict.fromkeys(map(str, range(30)))},
         "empty": {"type": "noul", "instructions": "Is any bin empty?"},
@@ -66,6 +66,7 @@ def largest_difference(reference, request, response):
 
 
 def check(reference, responses, shares_the_state):
+    assert responses[REQUESTS.index(LONG)]["usage"]["input_tokens"] > 512
     for request, response in zip(REQUESTS, responses, strict=True):
         prompts = reference.prompts(request)
         repeated = prompts[0].state_rows * (len(prompts) - 1) if shares_the_state else 0
@@ -85,27 +86,19 @@ def test_smollm2(hunch, smollm2):
     check(Chat(smollm2), ask(hunch, smollm2), shares_the_state=True)
 
 
-@pytest.mark.parametrize(
-    ("like", "mode", "layout"),
-    [
-        ("d3-ultra-nvfp4", "prefix_bidir", "header-v1"),
-        ("d3-turbo", "prefix_bidir", None),
-        ("d3-lite", "noncausal_full_attention", None),
-        ("d3-edge", "noncausal_full_attention", None),
-    ],
-)
-def test_hybrid(hunch, tiny, like, mode, layout):
-    reference = D3(tiny(like))
-    assert (reference.mode, reference.decision.get("prompt_layout")) == (mode, layout)
-    check(reference, ask(hunch, tiny(like)), shares_the_state=mode == "prefix_bidir")
+def test_nvfp4(hunch, nvfp4):
+    reference = D3(nvfp4)
+    assert (reference.mode, reference.decision["prompt_layout"]) == ("prefix_bidir", "header-v1")
+    check(reference, ask(hunch, nvfp4), shares_the_state=True)
 
 
-@pytest.mark.parametrize("mode", ["causal", "noncausal_full_attention"])
-def test_nvfp4_under_the_other_masks(hunch, nvfp4, tmp_path, mode):
-    folder = shutil.copytree(nvfp4, tmp_path / "model", ignore=shutil.ignore_patterns("SHA256SUMS"))
-    decision = folder / "decision_config.json"
-    decision.write_text(json.dumps({**json.loads(decision.read_text()), "attention_mode": mode}))
-    check(D3(folder), ask(hunch, folder), shares_the_state=mode == "causal")
+@pytest.mark.parametrize("mode", masks.MODES)
+def test_bf16_in_the_plain_layout(hunch, tiny, tmp_path, mode):
+    folder = shutil.copytree(tiny("d3-lite"), tmp_path / "model", ignore=shutil.ignore_patterns("SHA256SUMS"))
+    decision = json.loads((folder / "decision_config.json").read_text())
+    assert "prompt_layout" not in decision
+    (folder / "decision_config.json").write_text(json.dumps({**decision, "attention_mode": mode}))
+    check(D3(folder), ask(hunch, folder), shares_the_state=mode != "noncausal_full_attention")
 
 
 WRONG_MASKS = {
