@@ -54,9 +54,13 @@ pub fn reference_data(relative: &str) -> Option<PathBuf> {
     if path.exists() {
         return Some(path);
     }
-    assert!(std::env::var("CI").as_deref() != Ok("true"), "{} is absent, and CI skips nothing", path.display());
-    // Written past the test harness's capture, which would hide it when the test passes.
-    let notice = format!("skipped: {} is absent\n", path.display());
-    std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
+    skip(&format!("{} is absent", path.display()));
     None
+}
+
+/// Says why a test does nothing. CI skips nothing, so there it fails.
+pub fn skip(reason: &str) {
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "{reason}, and CI skips nothing");
+    // Written past the test harness's capture, which would hide it when the test passes.
+    std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {reason}\n").as_bytes()).unwrap();
 }

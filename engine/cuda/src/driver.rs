@@ -195,9 +195,9 @@ pub struct Memory {
 impl Memory {
     pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
         let mut address = 0;
+        let doing = format!("allocating {bytes} bytes");
         // SAFETY: `address` is a live local.
-        context
-            .call(&format!("allocating {bytes} bytes"), || unsafe { sys::cuMemAlloc_v2(&mut address, bytes.max(1)) })?;
+        context.call(&doing, || unsafe { sys::cuMemAlloc_v2(&mut address, bytes.max(1)) })?;
         let this = Self { context: context.clone(), address, bytes };
         // SAFETY: the range was just allocated.
         context.call("clearing memory", || unsafe { sys::cuMemsetD8Async(address, 0, bytes, context.stream) })?;
@@ -309,8 +309,8 @@ impl Module {
         let (symbol, mut function) = (CString::new(name).expect("kernel names hold no zero byte"), null_mut());
         let doing = format!("preparing {name}");
         // SAFETY: `function` is a live local, and `symbol` ends in a zero byte.
-        self.context
-            .call(&doing, || unsafe { sys::cuModuleGetFunction(&mut function, self.module.0, symbol.as_ptr()) })?;
+        let find = || unsafe { sys::cuModuleGetFunction(&mut function, self.module.0, symbol.as_ptr()) };
+        self.context.call(&doing, find)?;
         // One split of shared memory and L1 for all, since an SM must drain before it can change it.
         for (attribute, value) in [
             (CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes),
