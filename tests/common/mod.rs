@@ -1,9 +1,12 @@
 //! What the end-to-end tests share: the binary, a tiny model and the reference data.
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
+mod reference;
 pub mod server;
 
-use std::path::{Path, PathBuf};
+#[allow(unused_imports, reason = "each test binary uses its own part")]
+pub use reference::{reference_data, skip};
+
 use std::process::{Command, Output};
 
 /// The binary under test, offline, on the CPU and deaf to the developer's own `HUNCH_*` and `HF_*` settings.
@@ -45,22 +48,4 @@ pub fn tiny_model(like: &str) -> tempfile::TempDir {
     let dir = tempfile::Builder::new().prefix("tiny-").tempdir().unwrap();
     succeeds(hunch().args(["synth", "--tiny", "--like", like, "--out"]).arg(dir.path()));
     dir
-}
-
-/// A path inside the reference data. Where that is absent the test is skipped, which in CI is a failure.
-pub fn reference_data(relative: &str) -> Option<PathBuf> {
-    let root = std::env::var_os("HUNCH_REFERENCE_DATA").map(PathBuf::from);
-    let path = root.unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data")).join(relative);
-    if path.exists() {
-        return Some(path);
-    }
-    skip(&format!("{} is absent", path.display()));
-    None
-}
-
-/// Says why a test does nothing. CI skips nothing, so there it fails.
-pub fn skip(reason: &str) {
-    assert!(std::env::var("CI").as_deref() != Ok("true"), "{reason}, and CI skips nothing");
-    // Written past the test harness's capture, which would hide it when the test passes.
-    std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {reason}\n").as_bytes()).unwrap();
 }

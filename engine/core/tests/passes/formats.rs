@@ -1,0 +1,157 @@
+use crate::reference::reference_data;
+use hunch_core::formats::*;
+use hunch_core::tensor::{Bytes, Stack, Tensor};
+use proptest::prelude::*;
+use serde_json::Value;
+use std::sync::Arc;
+
+fn largest(values: &[f32]) -> f32 {
+    values.iter().fold(0.0, |largest, value| value.abs().max(largest))
+}
+
+fn tensor(name: &str, format: Format, values: Vec<u8>, block_scales: Vec<u8>, scale: f32) -> Tensor {
+    let (values, block_scales) = (values.into(), block_scales.into());
+    Tensor { name: name.into(), rows: 4, columns: 32, format, values, block_scales, scale }
+}
+
+fn decoded(tensor: &Tensor) -> Vec<f32> {
+    let mut values = vec![f32::NAN; tensor.rows * tensor.columns];
+    values.chunks_mut(tensor.columns).enumerate().for_each(|(row, out)| tensor.decode_row(row, out));
+    values
+}
+
+#[test]
+fn modelopts_bytes_are_reproduced_and_decoded() {
+    let Some(path) = reference_data("d3/quant-vectors.json") else { return };
+    let vectors: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    let floats = |rows: &Value| serde_json::from_value::<Vec<Vec<f32>>>(rows.clone()).unwrap().concat();
+    let bytes = |rows: &Value| -> Vec<u8> {
+        let hex = serde_json::from_value::<Vec<String>>(rows.clone()).unwrap().concat();
+        (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
+    };
+    let (input, nvfp4, fp8) = (floats(&vectors["input"]), &vectors["nvfp4"], &vectors["fp8"]);
+
+    let outer = largest(&input) / (E4M3_MAX * E2M1_MAX);
+    assert_eq!(nvfp4["weight_scale_2"], f64::from(outer));
+    let scales: Vec<u8> = input.chunks(NVFP4_BLOCK).map(|block| nvfp4_block_scale(block, outer)).collect();
+    assert_eq!(scales, bytes(&nvfp4["weight_scale_hex"]));
+    let code = |k: usize| to_e2m1(input[k] / (from_e4m3(scales[k / NVFP4_BLOCK]) * outer));
+    let codes: Vec<u8> = (0..input.len()).step_by(2).map(|k| code(k) | code(k + 1) << 4).collect();
+    assert_eq!(codes, bytes(&nvfp4["weight_hex"]));
+    let expected = floats(&nvfp4["dequantized"]);
+    assert_eq!(decoded(&tensor("w", Format::Nvfp4, codes, scales, outer)), expected);
+
+    // The first row holds the matrix's largest value, so rounding it as activations uses the same outer scale.
+    let mut row = input[..32].to_vec();
+    Precision::W4a4.round_row(Format::Nvfp4, &mut row);
+    assert_eq!(row, expected[..32]);
+
+    let scale = largest(&input) / E4M3_MAX;
+    assert_eq!(fp8["weight_scale"], f64::from(scale));
+    let codes: Vec<u8> = input.iter().map(|value| to_e4m3(from_bf16(to_bf16(value / scale)))).collect();
+    assert_eq!(codes, bytes(&fp8["weight_hex"]));
+    for (found, original) in decoded(&tensor("w", Format::Fp8, codes, vec![], scale)).iter().zip(&input) {
+        // Half a step of E4M3, after half a step of BF16; or half a subnormal step.
+        let bound = (original.abs() * (1.0 / 16.0 + 1.0 / 256.0)).max(scale / 1024.0);
+        assert!((found - original).abs() <= bound, "{original} came back as {found}");
+    }
+}
+
+#[test]
+fn every_e4m3_code_has_the_value_of_its_fields() {
+    for code in 0..0x7F_u8 {
+        let (exponent, mantissa) = (i32::from(code >> 3), f32::from(code & 7));
+        let value = if exponent == 0 { mantissa / 512.0 } else { 2f32.powi(exponent - 7) * (1.0 + mantissa / 8.0) };
+        assert_eq!((from_e4m3(code), from_e4m3(code | 0x80)), (value, -value));
+        assert_eq!((to_e4m3(value), to_e4m3(-value)), (code, code | 0x80));
+    }
+    assert!(from_e4m3(0x7F).is_nan() && from_e4m3(0xFF).is_nan() && from_e4m3(to_e4m3(f32::NAN)).is_nan());
+}
+
+#[test]
+fn both_small_formats_round_to_nearest_even_and_saturate() {
+    let check = |decode: fn(u8) -> f32, encode: fn(f32) -> u8, last: u8, sign: u8| {
+        for low in 0..last {
+            let tie = (decode(low) + decode(low + 1)) / 2.0;
+            assert_eq!([tie.next_down(), tie, tie.next_up()].map(encode), [low, low + low % 2, low + 1], "{tie}");
+            assert_eq!(encode(-tie), (low + low % 2) | sign);
+        }
+        assert_eq!([1e9, f32::INFINITY, f32::NEG_INFINITY].map(encode), [last, last, last | sign]);
+    };
+    check(from_e4m3, to_e4m3, 0x7E, 0x80);
+    check(from_e2m1, to_e2m1, 7, 8);
+    assert_eq!([0, 1, 2, 3, 4, 5, 6, 7].map(from_e2m1), [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0]);
+    assert_eq!([-1e-9, -0.0].map(to_e2m1), [8, 0]);
+}
+
+#[test]
+fn widening_never_saturates_and_loses_at_most_half_a_step() {
+    for row_largest in 0..=0x7E_u8 {
+        let divisor = widening_divisor(&[0, row_largest, row_largest / 2]);
+        assert_eq!(divisor.to_bits() << 9, 0, "{divisor} is no power of two");
+        assert!(row_largest < 8 || (32.0..64.0).contains(&(from_e4m3(row_largest) / divisor)));
+        for (scale, code) in (0..=row_largest).flat_map(|scale| (0..16).map(move |code| (scale, code))) {
+            let exact = from_e2m1(code) * from_e4m3(scale) / divisor;
+            let widened = from_e4m3(widen_nvfp4(code, scale, divisor));
+            assert!(exact.abs() < 384.0 && (widened - exact).abs() <= (exact.abs() / 16.0).max(1.0 / 1024.0));
+        }
+    }
+}
+
+#[test]
+fn a_zero_row_stays_zero_and_a_fault_stays_visible() {
+    for precision in [Precision::W4a8, Precision::W4a4] {
+        let mut row = [0.0; 32];
+        precision.round_row(Format::Nvfp4, &mut row);
+        assert_eq!(row, [0.0; 32]);
+        for fault in [f32::NAN, f32::INFINITY] {
+            let mut row = [1.0; 32];
+            row[3] = fault;
+            precision.round_row(Format::Nvfp4, &mut row);
+            assert!(!row[3].is_finite(), "{precision:?} made {fault} into {}", row[3]);
+        }
+    }
+}
+
+#[test]
+fn views_and_stacks_refuse_what_does_not_fit() {
+    let owner = Arc::new(vec![1, 2, 3]);
+    assert_eq!(*Bytes::new(owner.clone(), 1..3).unwrap(), [2, 3]);
+    assert!(Bytes::new(owner, 1..4).is_none());
+    let part = |name, format| tensor(name, format, vec![], vec![], 1.0);
+    let stack = Stack::new(vec![part("q", Format::Fp8), part("k", Format::Fp8)]).unwrap();
+    assert_eq!((stack.inputs(), stack.outputs(), stack.format()), (32, 8, Format::Fp8));
+    let error = Stack::new(vec![part("q_proj", Format::Fp8), part("k_proj", Format::Bf16)]).err().unwrap().0;
+    assert!(error.contains("q_proj") && error.contains("k_proj"), "{error}");
+    assert!(Stack::new(vec![]).is_err());
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn rounding_a_row_keeps_its_small_values_beside_an_outlier(
+        mut row in prop::collection::vec(-1f32..1.0, 64),
+        size in -20..20,
+    ) {
+        row[5] = 1000.0;
+        row.iter_mut().for_each(|value| *value *= 2f32.powi(size) * 1.1);
+        let rounded = |precision: Precision, weights| {
+            let mut rounded = row.clone();
+            precision.round_row(weights, &mut rounded);
+            rounded
+        };
+        prop_assert_eq!(&rounded(Precision::Exact, Format::Nvfp4), &row);
+        prop_assert_eq!(&rounded(Precision::W4a4, Format::Bf16), &row);
+        let eight_bits = rounded(Precision::W4a8, Format::Nvfp4);
+        prop_assert_eq!(&rounded(Precision::W4a4, Format::Fp8), &eight_bits);
+        for (found, value) in eight_bits.iter().zip(&row) {
+            prop_assert!((found - value).abs() <= (value.abs() / 16.0).max(row[5] / E4M3_MAX / 1024.0));
+        }
+        // E2M1's widest gap is from 4 to 6, and a block's scale is itself rounded, by up to a sixteenth.
+        for (found, block) in rounded(Precision::W4a4, Format::Nvfp4).chunks(16).zip(row.chunks(16)) {
+            let bound = largest(block) / 6.0 * (1.0 + 1.0 / 16.0);
+            prop_assert!(found.iter().zip(block).all(|(found, value)| (found - value).abs() <= bound));
+        }
+    }
+}
