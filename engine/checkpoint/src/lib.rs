@@ -8,6 +8,8 @@ mod files;
 pub mod sha256;
 mod shard;
 mod tensors;
+#[cfg(test)]
+mod tests;
 mod tokenizer;
 mod weights;
 

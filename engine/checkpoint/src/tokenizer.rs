@@ -75,7 +75,7 @@ impl Tokenizer {
         let mut ids = vocabulary.len();
         // The library sizes its tables by the ids, so they are checked first.
         if let Some((token, id)) = vocabulary.iter().find(|(_, id)| id.as_u64().is_none_or(|id| id >= ids as u64)) {
-            return Err(anyhow!("the token {token:?} has the id {id}, but the vocabulary has {ids} entries"));
+            return Err(anyhow!("the token {token:?} has the id {id}, but the ids must be whole numbers below {ids}"));
         }
         let added: Vec<AddedToken> = files::optional(&file, "added_tokens")?.unwrap_or_default();
         for token in &added {
@@ -86,7 +86,13 @@ impl Tokenizer {
 
         pipeline.apply(&mut file);
         check_byte_level(&file)?;
-        let bpe = fastokens::Tokenizer::from_json(file).map_err(|error| anyhow!("{error}"))?;
+        // Nothing is ever decoded, so a decoder that the library lacks must not stop the load.
+        file["decoder"] = Value::Null;
+        let bpe = fastokens::Tokenizer::from_json(file).map_err(|error| match error {
+            // The library takes any BPE model that it cannot build for one of an unknown type.
+            fastokens::Error::Model(_) => anyhow!("`model.vocab` and `model.merges` do not make a BPE model"),
+            other => anyhow!("{other}"),
+        })?;
         let added = added.into_iter().map(|token| (token.id, token.content)).collect();
         Ok(Self { bpe, added, has_byte, ids })
     }

@@ -1,0 +1,127 @@
+//! The recorded d3 prompts, and the traps of the real vocabulary.
+
+use super::recorded::{self, ULTRA};
+use super::reference::reference_data;
+use hunch_core::family::{AttentionMode, Family, Limits, Prompt, SpecialTokens, Tokenizer, single_token_codes};
+use hunch_core::json::{self, Value};
+use hunch_core::request::{Kind, Question, Request};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+struct Golden {
+    id: String,
+    layout: String,
+    request_json: String,
+    image_sizes: Option<Vec<[u32; 2]>>,
+    temperature: f64,
+    state_block_tokens: usize,
+    input_tokens: usize,
+    input_tokens_rows: usize,
+    prompts: Vec<Recorded>,
+}
+
+#[derive(Deserialize)]
+struct Recorded {
+    token_ids: Vec<u32>,
+}
+
+/// A request with none of the protocol's checks, which refuse two of the goldens.
+fn unchecked(text: &str) -> Request {
+    let mut body = json::parse(text.as_bytes()).unwrap();
+    let question = |(name, mut question): (String, Value)| {
+        let kind = match (question.take("type").as_str(), question.take("criteria")) {
+            (Some("noul"), mut criteria) => Kind::Noul { no: criteria.take("false"), yes: criteria.take("true") },
+            (Some("choice"), Value::Object(options)) => Kind::Choice(options),
+            (Some("score"), Value::Array(levels)) => Kind::Score(levels),
+            other => panic!("{other:?}"),
+        };
+        Question { name, instructions: question.take("instructions"), kind }
+    };
+    let Value::Object(questions) = body.take("questions") else { panic!("{text}") };
+    let knowledge = body.take("knowledge").as_str().map(|text| text.trim_end().into());
+    Request {
+        model: None,
+        state: body.take("state"),
+        knowledge,
+        questions: questions.into_iter().map(question).collect(),
+    }
+}
+
+/// The tokens that each read row is the last of.
+fn whole_prompts(prompt: &Prompt) -> Vec<Vec<u32>> {
+    let [pass] = &prompt.passes[..] else { panic!("{} passes", prompt.passes.len()) };
+    let of_read = |row: &usize| {
+        let segment = pass.segments().iter().position(|segment| segment.rows.end == row + 1).unwrap();
+        pass.lineage(segment).iter().flat_map(|segment| pass.tokens()[segment.rows.clone()].to_vec()).collect()
+    };
+    pass.reads().iter().map(of_read).collect()
+}
+
+#[test]
+fn every_text_golden_matches() {
+    let (Some(ultra), Some(data)) = (&*ULTRA, reference_data("d3")) else { return };
+    let turbo = recorded::family(&data, "d3-turbo", "d3-ultra");
+    let lines = std::fs::read_to_string(data.join("prompt-goldens.jsonl")).unwrap();
+    let goldens = lines.lines().map(|line| serde_json::from_str::<Golden>(line).unwrap());
+    let goldens: Vec<_> = goldens.filter(|golden| golden.image_sizes.is_none()).collect();
+    assert_eq!(goldens.len(), 21);
+
+    for Golden {
+        id,
+        layout,
+        request_json,
+        prompts,
+        temperature,
+        state_block_tokens,
+        input_tokens,
+        input_tokens_rows,
+        ..
+    } in goldens
+    {
+        let (family, request) = (if layout == "plain" { &turbo } else { &ultra.family }, unchecked(&request_json));
+        let limits = Limits::new(family, None).unwrap();
+        let ask = |family: &Family, mode| family.prompt(&request, &ultra.tokenizer, mode, limits).unwrap();
+        let expected: Vec<_> = prompts.into_iter().map(|prompt| prompt.token_ids).collect();
+
+        let prompt = ask(family, SpecialTokens::Parse);
+        assert_eq!(whole_prompts(&prompt), expected, "{id}");
+        assert_eq!(prompt.passes[0].segments()[0].rows, 0..state_block_tokens, "{id}");
+        assert_eq!((prompt.input_tokens, prompt.temperature), (input_tokens, temperature), "{id}");
+
+        let unshared = ask(&Family { attention: AttentionMode::Full, ..family.clone() }, SpecialTokens::Parse);
+        assert_eq!((whole_prompts(&unshared), unshared.input_tokens), (expected, input_tokens_rows), "{id}");
+
+        let as_text = ask(family, SpecialTokens::Text);
+        if id == "gen/added-tokens-in-text" {
+            let added = whole_prompts(&as_text).concat().into_iter().filter(|&token| token >= 248_044);
+            assert_eq!(added.collect::<Vec<_>>(), [248_045, 248_046, 248_045, 248_046, 248_045, 248_068, 248_069]);
+        } else {
+            assert_eq!(as_text, prompt, "{id}");
+        }
+    }
+}
+
+#[test]
+fn the_real_vocabulary_is_read_as_d3_reads_it() {
+    let Some(ultra) = &*ULTRA else { return };
+    let encode = |text: &str| ultra.tokenizer.encode(text, SpecialTokens::Text).unwrap();
+    assert_eq!(encode("สวัสดีครับ").len(), 7, "the file's own pattern gives 3");
+    assert_eq!(encode("俱乐部"), [98_112, 96_404, 95_938], "no merge leads to its own entry");
+    assert_eq!(encode("e\u{301}"), encode("é"));
+    let codes: Vec<_> = single_token_codes(&ultra.tokenizer).into_iter().map(|(code, _)| code).collect();
+    assert_eq!(codes, ultra.family.codes);
+}
+
+#[test]
+fn a_long_run_of_one_character_is_spelled_out_in_full() {
+    let Some(ultra) = &*ULTRA else { return };
+    for unit in [" ", "\n", " \n", "a", "=", "7", "\u{a0}", "\u{301}", "俱", "\t"] {
+        let text = unit.repeat(300_000) + "x";
+        let tokens = ultra.tokenizer.encode(&text, SpecialTokens::Text).unwrap();
+        assert_eq!(
+            tokens.iter().map(|&token| ultra.tokenizer.token_bytes(token)).sum::<usize>(),
+            text.len(),
+            "{unit:?}"
+        );
+    }
+}

@@ -1,0 +1,7 @@
+mod damaged;
+mod fixture;
+mod goldens;
+mod reading;
+mod recorded;
+#[path = "../../../../tests/common/reference.rs"]
+mod reference;
