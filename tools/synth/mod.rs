@@ -7,6 +7,8 @@ mod plan;
 mod preset;
 mod random;
 mod recipe;
+#[cfg(test)]
+mod tests;
 mod vocabulary;
 
 pub use recipe::Formats;
