@@ -13,6 +13,7 @@ mod selftest;
 mod serve;
 mod store;
 mod synth;
+mod tokenize;
 mod trace;
 mod verify;
 mod warmup;
@@ -48,6 +49,9 @@ enum Command {
     Selftest(selftest::Args),
     /// Lists the GPU code inside this binary
     Kernels(kernels::Args),
+    /// Prints the token ids of texts, for the oracle
+    #[command(hide = true)]
+    Tokenize(tokenize::Args),
     /// Writes the residual between the layers of one pass, for the oracle
     #[command(hide = true)]
     Trace(trace::Args),
@@ -64,6 +68,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Synth(args) => synth::run(&args),
         Command::Selftest(args) => selftest::run(&args),
         Command::Kernels(args) => kernels::run(&args),
+        Command::Tokenize(args) => tokenize::run(args),
         Command::Trace(args) => trace::run(args),
     }
 }
