@@ -1,6 +1,7 @@
 //! What the forward asks of a device.
 
 use crate::Result;
+use crate::forward::Forward;
 use crate::model::{Attention, Delta};
 use crate::plan::{Panel, Plan};
 use crate::tensor::Tensor;
@@ -19,6 +20,15 @@ pub trait Backend {
 
     /// The most rows a panel may have.
     fn panel_rows(&self) -> usize;
+
+    /// Calls `steps`, which runs a whole pass. A back end with threads of its own calls it on one of them,
+    /// so that no operation has to be handed over.
+    fn drive<T: Send>(forward: &mut Forward<Self>, steps: impl FnOnce(&mut Forward<Self>) -> T + Send) -> T
+    where
+        Self: Sized,
+    {
+        steps(forward)
+    }
 
     fn begin(&mut self, plan: &Arc<Plan>) -> Result<Self::Work>;
 

@@ -55,12 +55,14 @@ where
     Self: Send,
 {
     fn run(&mut self, pass: Pass) -> Result<Vec<f32>> {
-        let mut state = self.begin(pass)?;
-        loop {
-            if let Some(logits) = self.step(&mut state)? {
-                return Ok(logits);
+        B::drive(self, |forward| {
+            let mut state = forward.begin(pass)?;
+            loop {
+                if let Some(logits) = forward.step(&mut state)? {
+                    return Ok(logits);
+                }
             }
-        }
+        })
     }
 }
 

@@ -68,7 +68,7 @@ impl Context {
                 query.copy_from_slice(&projected.row(row)[head * head_step..][..head_width]);
                 norm_and_rotate(query, query_norm, norm_epsilon, self.turns.row(position));
             }
-            transpose(queries, lanes);
+            transpose(simd, queries, lanes);
             self.attend_head(simd, pass, tile, head, lanes, scores);
         });
 
@@ -115,7 +115,7 @@ impl Context {
             scores.resize(first + rows.len(), Lanes::default());
             let keys =
                 Strided { values: &stored[rows.start * width + key_column..], output_step: *width, input_step: 1 };
-            simd.accumulate(keys, lanes, &mut scores[first..]);
+            simd.accumulate(keys, lanes, &mut scores[first..], tile.rows);
         }
         if is_causal {
             // The last keys are the tile's own rows, and each is hidden from the rows before it.
@@ -132,7 +132,7 @@ impl Context {
         for rows in &seen {
             let values =
                 Strided { values: &stored[rows.start * width + value_column..], output_step: 1, input_step: *width };
-            simd.accumulate(values, &weights[..rows.len()], lanes);
+            simd.accumulate(values, &weights[..rows.len()], lanes, tile.rows);
             weights = &weights[rows.len()..];
         }
     }
@@ -172,13 +172,15 @@ fn softmax(scores: &mut [Lanes], scale: f32) {
             *largest = if score > *largest { score } else { *largest };
         }
     }
+    for score in &mut *scores {
+        for (score, largest) in score.0.iter_mut().zip(&largest) {
+            *score = exp((*score - largest) * scale);
+        }
+    }
     // In FP64, because a hundred thousand terms may be added one by one.
     let mut totals = [0.0f64; LANES];
-    for score in &mut *scores {
-        for lane in 0..LANES {
-            score.0[lane] = exp((score.0[lane] - largest[lane]) * scale);
-            totals[lane] += f64::from(score.0[lane]);
-        }
+    for score in &*scores {
+        totals.iter_mut().zip(&score.0).for_each(|(total, score)| *total += f64::from(*score));
     }
     let inverses = totals.map(|total| (1.0 / total) as f32);
     for score in scores {

@@ -8,6 +8,7 @@ use crate::rows::Rows;
 use crate::simd::{Lanes, Simd};
 use hunch_core::backend::{Backend, Buffer};
 use hunch_core::formats::Precision;
+use hunch_core::forward::Forward;
 use hunch_core::model::{Attention, DELTA_HEAD, Delta, Geometry};
 use hunch_core::plan::{Panel, Plan};
 use hunch_core::tensor::{Stack, Tensor};
@@ -23,7 +24,7 @@ pub struct Cpu {
     geometry: Geometry,
     precision: Precision,
     simd: Simd,
-    pool: ThreadPool,
+    pool: Arc<ThreadPool>,
     panel_rows: usize,
     gemm: Gemm,
     normed: Rows,
@@ -46,7 +47,7 @@ impl Cpu {
         let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("hunch-cpu-{index}"));
         let pool = pool.build().map_err(|error| Error(format!("could not start {threads} threads: {error}")))?;
-        let simd = Simd::available()[0];
+        let (pool, simd) = (Arc::new(pool), Simd::available()[0]);
         let [normed, projected, mixed, quantized] = Default::default();
         let gemm = Gemm::new(simd);
         Ok(Self { geometry, precision, simd, pool, panel_rows: PANEL_ROWS, gemm, normed, projected, mixed, quantized })
@@ -115,6 +116,10 @@ impl Backend for Cpu {
 
     fn panel_rows(&self) -> usize {
         self.panel_rows
+    }
+
+    fn drive<T: Send>(forward: &mut Forward<Self>, steps: impl FnOnce(&mut Forward<Self>) -> T + Send) -> T {
+        forward.backend.pool.clone().install(|| steps(forward))
     }
 
     fn begin(&mut self, plan: &Arc<Plan>) -> Result<Work> {

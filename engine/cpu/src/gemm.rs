@@ -6,10 +6,16 @@ use crate::weights::decode_row;
 use hunch_core::formats::Precision;
 use hunch_core::tensor::{Stack, Tensor};
 use rayon::prelude::*;
+use std::cell::Cell;
 use std::ops::Range;
 
 /// Weight rows that are decoded together: whole register groups on every instruction set.
 const BLOCK: usize = 48;
+
+thread_local! {
+    /// Taken while in use: a thread that waits for its tiles may start on another block meanwhile.
+    static DECODED: Cell<Vec<f32>> = const { Cell::new(Vec::new()) };
+}
 
 /// A tile is [`LANES`] rows of the panel, transposed. The buffers are kept between calls.
 pub struct Gemm {
@@ -42,27 +48,28 @@ impl Gemm {
     pub fn multiply(&mut self, matrix: &Stack, outputs: Range<usize>, precision: Precision, input: &Rows) -> &Self {
         let (simd, width, tiles) = (self.simd, input.width, input.count().div_ceil(LANES));
         assert_eq!(width, matrix.inputs(), "the input of {} has another width", matrix.parts()[0].name);
-        self.inputs.resize(tiles * width, Lanes::default());
+        let inputs = leading(&mut self.inputs, tiles * width);
         let rows = input.values.par_chunks(LANES * width);
-        self.inputs.par_chunks_mut(width).zip(rows).for_each(|(tile, rows)| transpose(rows, tile));
+        inputs.par_chunks_mut(width).zip(rows).for_each(|(tile, rows)| transpose(simd, rows, tile));
 
         // Without the padding, rows of a power-of-two width would all fall in one cache set.
         let output_step = width + LANES;
-        self.sums.resize(outputs.len().div_ceil(BLOCK) * tiles * BLOCK, Lanes::default());
-        let blocks = self.sums.par_chunks_mut(tiles * BLOCK).enumerate();
-        blocks.for_each_init(Vec::new, |decoded, (block, sums)| {
+        let sums = leading(&mut self.sums, outputs.len().div_ceil(BLOCK) * tiles * BLOCK);
+        sums.par_chunks_mut(tiles * BLOCK).enumerate().for_each(|(block, sums)| {
             let first = outputs.start + block * BLOCK;
             let count = BLOCK.min(outputs.end - first);
-            decoded.resize(count * output_step, 0.0);
+            let mut buffer = DECODED.take();
+            let decoded = leading(&mut buffer, count * output_step);
             for (output, decoded) in (first..).zip(decoded.chunks_mut(output_step)) {
                 let (tensor, row) = locate(matrix, output);
                 decode_row(tensor, row, precision, &mut decoded[..width]);
             }
             let weights = Strided { values: decoded, output_step, input_step: 1 };
-            sums.par_chunks_mut(BLOCK).zip(self.inputs.par_chunks(width)).for_each(|(sums, inputs)| {
+            sums.par_chunks_mut(BLOCK).zip(inputs.par_chunks(width)).enumerate().for_each(|(tile, (sums, inputs))| {
                 sums.fill(Lanes::default());
-                simd.accumulate(weights, inputs, &mut sums[..count]);
+                simd.accumulate(weights, inputs, &mut sums[..count], input.count() - tile * LANES);
             });
+            DECODED.set(buffer);
         });
         self
     }
@@ -83,16 +90,14 @@ impl Gemm {
                 #[inline(always)]
                 || {
                     // A square at a time, so that every cache line is visited once.
-                    let mut square = [Lanes::default(); LANES];
+                    let [mut square, mut turned] = [[Lanes::default(); LANES]; 2];
                     for first in (0..columns.len()).step_by(LANES) {
-                        let square = &mut square[..LANES.min(columns.len() - first)];
-                        for (column, lanes) in (first..).zip(square.iter_mut()) {
+                        for (column, lanes) in (first..columns.len()).zip(&mut square) {
                             *lanes = value(&tile, column);
                         }
-                        for (lane, row) in (0..LANES).zip(rows.chunks_exact_mut(width)) {
-                            for (out, lanes) in row[columns.start + first..].iter_mut().zip(&*square) {
-                                store(out, lanes.0[lane]);
-                            }
+                        self.simd.transpose(&square, &mut turned);
+                        for (row, lanes) in rows.chunks_exact_mut(width).zip(&turned) {
+                            store_lanes(&mut row[columns.start + first..columns.end], lanes, &store);
                         }
                     }
                 },
@@ -102,14 +107,36 @@ impl Gemm {
 }
 
 /// Lays up to [`LANES`] rows across the lanes of `tile`, which is as long as a row. Spare lanes get zeros.
-pub fn transpose(rows: &[f32], tile: &mut [Lanes]) {
+pub fn transpose(simd: Simd, rows: &[f32], tile: &mut [Lanes]) {
     let width = tile.len();
-    for (first, square) in (0..).step_by(LANES).zip(tile.chunks_mut(LANES)) {
-        square.fill(Lanes::default());
-        for (lane, row) in (0..LANES).zip(rows.chunks_exact(width)) {
-            square.iter_mut().zip(&row[first..]).for_each(|(lanes, value)| lanes.0[lane] = *value);
-        }
+    let (squares, rest) = tile.as_chunks_mut::<LANES>();
+    let mut square = [Lanes::default(); LANES];
+    for (index, turned) in squares.iter_mut().enumerate() {
+        square.iter_mut().zip(rows.chunks_exact(width)).for_each(|(lanes, row)| lanes.0 = row.as_chunks().0[index]);
+        simd.transpose(&square, turned);
     }
+    for (column, lanes) in (width - rest.len()..).zip(rest) {
+        lanes.0 = std::array::from_fn(|lane| rows.get(lane * width + column).copied().unwrap_or(0.0));
+    }
+}
+
+/// Stores as many lanes as `out` has room for. A whole set goes through a copy, which the compiler vectorizes.
+#[inline(always)]
+fn store_lanes(out: &mut [f32], lanes: &Lanes, store: impl Fn(&mut f32, f32)) {
+    match out.first_chunk_mut::<LANES>() {
+        Some(out) => {
+            let mut whole = *out;
+            whole.iter_mut().zip(lanes.0).for_each(|(out, value)| store(out, value));
+            *out = whole;
+        }
+        None => out.iter_mut().zip(&lanes.0).for_each(|(out, value)| store(out, *value)),
+    }
+}
+
+/// A buffer that only ever grows is never cleared again.
+fn leading<T: Copy + Default>(buffer: &mut Vec<T>, length: usize) -> &mut [T] {
+    buffer.resize(length.max(buffer.len()), T::default());
+    &mut buffer[..length]
 }
 
 /// The part of a stack that holds an output, and its row there.

@@ -1,7 +1,12 @@
-//! The one hand-vectorized loop, and the choice of instruction set. All `unsafe` in the crate is here.
+//! The hand-vectorized loops, and the choice of instruction set. All `unsafe` in the crate is here.
 //!
 //! Lanes run across rows of the pass, never along a sum. Each row therefore has a sum of its own,
 //! taken in order, and its bits cannot depend on its neighbours or on the width of a register.
+
+#[cfg(target_arch = "aarch64")]
+mod neon;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 /// Rows that are multiplied together.
 pub const LANES: usize = 16;
@@ -77,8 +82,17 @@ impl Simd {
         }
     }
 
-    /// `sums[output] += Σ matrix(output, input) * inputs[input]`, in every lane.
-    pub fn accumulate(self, matrix: Strided, inputs: &[Lanes], sums: &mut [Lanes]) {
+    pub fn transpose(self, square: &[Lanes; LANES], turned: &mut [Lanes; LANES]) {
+        match self.0 {
+            // SAFETY: both sets are made only where AVX2 was detected.
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx512 | Set::Avx2 => unsafe { x86::transpose(square, turned) },
+            _ => *turned = std::array::from_fn(|row| Lanes(std::array::from_fn(|lane| square[lane].0[row]))),
+        }
+    }
+
+    /// `sums[output] += Σ matrix(output, input) * inputs[input]`, in at least the first `rows` lanes.
+    pub fn accumulate(self, matrix: Strided, inputs: &[Lanes], sums: &mut [Lanes], rows: usize) {
         let Some(last_output) = sums.len().checked_sub(1) else { return };
         for (run, inputs) in inputs.chunks(RUN).enumerate() {
             let last_output_at = last_output.saturating_mul(matrix.output_step);
@@ -90,20 +104,25 @@ impl Simd {
                     #[cfg(target_arch = "x86_64")]
                     Set::Avx512 => x86::accumulate_avx512(matrix, inputs, sums),
                     #[cfg(target_arch = "x86_64")]
-                    Set::Avx2 => x86::accumulate_avx2(matrix, inputs, sums),
+                    Set::Avx2 if rows <= LANES / 2 => x86::accumulate_avx2::<1, 8>(matrix, inputs, sums),
+                    #[cfg(target_arch = "x86_64")]
+                    Set::Avx2 => x86::accumulate_avx2::<2, 6>(matrix, inputs, sums),
                     #[cfg(target_arch = "aarch64")]
-                    Set::Neon => accumulate::<neon::Registers, 6>(matrix, inputs, sums),
-                    Set::Plain => accumulate::<Lanes, 2>(matrix, inputs, sums),
+                    Set::Neon if rows <= LANES / 2 => accumulate::<neon::Registers<2>, 8>(matrix, inputs, sums),
+                    #[cfg(target_arch = "aarch64")]
+                    Set::Neon => accumulate::<neon::Registers<4>, 6>(matrix, inputs, sums),
+                    Set::Plain if rows <= LANES / 2 => accumulate::<[f32; LANES / 2], 4>(matrix, inputs, sums),
+                    Set::Plain => accumulate::<[f32; LANES], 2>(matrix, inputs, sums),
                 }
             }
         }
     }
 }
 
-/// The registers that hold one [`Lanes`].
+/// The registers that hold one [`Lanes`], or its first half.
 ///
 /// # Safety
-/// An implementation has the size of `Lanes`, and any bits are a valid value of it.
+/// An implementation consists of floats alone.
 unsafe trait Vector: Copy {
     /// `self + weight * input`.
     ///
@@ -113,14 +132,16 @@ unsafe trait Vector: Copy {
 
     #[inline(always)]
     fn load(lanes: &Lanes) -> Self {
-        // SAFETY: by the trait's contract.
-        unsafe { std::mem::transmute_copy(lanes) }
+        const { assert!(size_of::<Self>() <= size_of::<Lanes>()) };
+        // SAFETY: `lanes` is large enough, and both types are floats alone.
+        unsafe { std::ptr::from_ref(lanes).cast::<Self>().read_unaligned() }
     }
 
     #[inline(always)]
-    fn lanes(self) -> Lanes {
-        // SAFETY: the sizes are equal by the trait's contract, and any bits are valid floats.
-        unsafe { std::mem::transmute_copy(&self) }
+    fn store(self, lanes: &mut Lanes) {
+        const { assert!(size_of::<Self>() <= size_of::<Lanes>()) };
+        // SAFETY: as in `load`.
+        unsafe { std::ptr::from_mut(lanes).cast::<Self>().write_unaligned(self) }
     }
 }
 
@@ -146,81 +167,17 @@ unsafe fn accumulate<V: Vector, const OUTPUTS: usize>(matrix: Strided, inputs: &
         for (output, register) in registers.iter().enumerate() {
             if let Some(sum) = sums.get_mut(output) {
                 // SAFETY: the caller vouches for the instructions.
-                *sum = unsafe { V::load(sum).add_product(1.0, *register) }.lanes();
+                unsafe { V::load(sum).add_product(1.0, *register) }.store(sum);
             }
         }
     }
 }
 
-// SAFETY: it is `Lanes`.
-unsafe impl Vector for Lanes {
+// SAFETY: an array of floats.
+unsafe impl<const N: usize> Vector for [f32; N] {
     #[inline(always)]
     unsafe fn add_product(self, weight: f32, input: Self) -> Self {
-        Self(std::array::from_fn(|lane| self.0[lane] + weight * input.0[lane]))
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-mod x86 {
-    use super::{Lanes, Strided, Vector, accumulate};
-    use std::arch::x86_64::{__m256, __m512, _mm256_fmadd_ps, _mm256_set1_ps, _mm512_fmadd_ps, _mm512_set1_ps};
-
-    // SAFETY: twice eight floats.
-    unsafe impl Vector for [__m256; 2] {
-        #[inline(always)]
-        unsafe fn add_product(self, weight: f32, input: Self) -> Self {
-            // SAFETY: the caller vouches for AVX2 and FMA.
-            unsafe {
-                let weight = _mm256_set1_ps(weight);
-                [_mm256_fmadd_ps(weight, input[0], self[0]), _mm256_fmadd_ps(weight, input[1], self[1])]
-            }
-        }
-    }
-
-    // SAFETY: sixteen floats.
-    unsafe impl Vector for __m512 {
-        #[inline(always)]
-        unsafe fn add_product(self, weight: f32, input: Self) -> Self {
-            // SAFETY: the caller vouches for AVX-512F.
-            unsafe { _mm512_fmadd_ps(_mm512_set1_ps(weight), input, self) }
-        }
-    }
-
-    #[target_feature(enable = "avx2")]
-    pub fn with_avx2(work: impl FnOnce()) {
-        work();
-    }
-
-    /// # Safety
-    /// As [`accumulate`].
-    #[target_feature(enable = "avx2,fma")]
-    pub unsafe fn accumulate_avx2(matrix: Strided, inputs: &[Lanes], sums: &mut [Lanes]) {
-        // SAFETY: the contract is the caller's.
-        unsafe { accumulate::<[__m256; 2], 6>(matrix, inputs, sums) }
-    }
-
-    /// # Safety
-    /// As [`accumulate`].
-    #[target_feature(enable = "avx512f")]
-    pub unsafe fn accumulate_avx512(matrix: Strided, inputs: &[Lanes], sums: &mut [Lanes]) {
-        // SAFETY: the contract is the caller's.
-        unsafe { accumulate::<__m512, 8>(matrix, inputs, sums) }
-    }
-}
-
-#[cfg(target_arch = "aarch64")]
-mod neon {
-    use std::arch::aarch64::{float32x4_t, vfmaq_n_f32};
-
-    pub type Registers = [float32x4_t; 4];
-
-    // SAFETY: four times four floats.
-    unsafe impl super::Vector for Registers {
-        #[inline(always)]
-        unsafe fn add_product(self, weight: f32, input: Self) -> Self {
-            // SAFETY: the caller vouches for NEON.
-            std::array::from_fn(|part| unsafe { vfmaq_n_f32(self[part], input[part], weight) })
-        }
+        std::array::from_fn(|lane| self[lane] + weight * input[lane])
     }
 }
 
@@ -234,11 +191,12 @@ mod tests {
         for (outputs, terms) in [(1, 1), (5, 17), (6, 256), (13, 257), (48, 700)] {
             let values: Vec<f32> = (0..outputs * terms).map(noise).collect();
             let inputs: Vec<_> = (0..terms).map(|k| Lanes(std::array::from_fn(|lane| noise(k * 31 + lane)))).collect();
-            for (output_step, input_step) in [(terms, 1), (1, outputs)] {
+            for (output_step, input_step, rows) in [(terms, 1, LANES), (1, outputs, 9), (terms, 1, 8), (1, outputs, 1)]
+            {
                 for simd in Simd::available() {
                     let mut sums = vec![Lanes([1.0; LANES]); outputs];
-                    simd.accumulate(Strided { values: &values, output_step, input_step }, &inputs, &mut sums);
-                    for (output, lane) in (0..outputs).flat_map(|output| (0..LANES).map(move |lane| (output, lane))) {
+                    simd.accumulate(Strided { values: &values, output_step, input_step }, &inputs, &mut sums, rows);
+                    for (output, lane) in (0..outputs).flat_map(|output| (0..rows).map(move |lane| (output, lane))) {
                         let term = |sum: f32, k: usize| {
                             let (weight, input) = (values[output * output_step + k * input_step], inputs[k].0[lane]);
                             if simd.name() == "plain" { sum + weight * input } else { weight.mul_add(input, sum) }
@@ -252,9 +210,21 @@ mod tests {
     }
 
     #[test]
+    fn every_instruction_set_transposes() {
+        let numbered = |number: fn(usize, usize) -> usize| -> [Lanes; LANES] {
+            std::array::from_fn(|row| Lanes(std::array::from_fn(|lane| number(row, lane) as f32)))
+        };
+        for simd in Simd::available() {
+            let mut turned = [Lanes::default(); LANES];
+            simd.transpose(&numbered(|row, lane| 100 * row + lane), &mut turned);
+            assert_eq!(turned.map(|lanes| lanes.0), numbered(|row, lane| 100 * lane + row).map(|lanes| lanes.0));
+        }
+    }
+
+    #[test]
     #[should_panic(expected = "out of range")]
     fn a_short_matrix_is_caught_before_it_is_read() {
         let matrix = Strided { values: &[0.0; 11], output_step: 4, input_step: 1 };
-        Simd::available()[0].accumulate(matrix, &[Lanes::default(); 4], &mut [Lanes::default(); 3]);
+        Simd::available()[0].accumulate(matrix, &[Lanes::default(); 4], &mut [Lanes::default(); 3], LANES);
     }
 }
