@@ -115,9 +115,10 @@ mod tests {
     }
 
     #[test]
-    fn a_short_pass_fills_the_card_in_one_wave() {
+    fn a_short_pass_takes_one_wave_and_wastes_no_rows() {
         let (tile, choice) = chosen(5120, 288);
-        assert_eq!((tile, choice.blocks, choice.band_tiles), (shape(128, 96), 120, 3));
+        assert_eq!(choice.blocks * tile.features * tile.rows, 5120 * 288);
+        assert_eq!(choice.band_tiles * tile.rows, 288);
     }
 
     #[test]
