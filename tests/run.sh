@@ -9,8 +9,8 @@ source tools/deploy/setup.sh
 # shellcheck source=tests/tools.sh
 source tests/tools.sh
 
-# The quick ones first. `build` leaves the binary that the last two use.
-all_steps=(format build scripts no_std clippy aarch64 tests oracle readme)
+# `build` leaves the binary that `oracle` and `readme` use.
+all_steps=(format build no_std clippy tests oracle readme scripts aarch64)
 
 target_dir=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 binary=$target_dir/release/hunch
@@ -70,9 +70,7 @@ step_aarch64() {
 }
 
 step_tests() {
-    local libclang
-    libclang=$(libclang)
-    LIBCLANG_PATH=$libclang cargo test --release --locked --no-fail-fast
+    cargo test --release --locked --no-fail-fast
 }
 
 step_oracle() {
@@ -105,21 +103,25 @@ check_cxx_compiler
 unset HUNCH_CUDA_TARGETS
 ensure_rust
 ensure_cuda_compiler
+# For every step alike: cargo compiles bindgen again when it changes.
+LIBCLANG_PATH=$(libclang)
+export LIBCLANG_PATH
 
-# A head start for the downloads while cargo compiles. Each step asks again for what it needs, so whatever fails here
-# is tried once more and reported there.
+# The last two steps get a head start, with their downloads, in the time that the others leave a core idle.
+# That only fills their caches: each runs again in its turn, and reports there.
 if (($# == 0)); then
     set -m
-    (tools/oracle/setup.sh && oldest_rust && libclang) </dev/null >/dev/null 2>&1 &
-    downloads=$!
+    (tools/oracle/setup.sh && nice -n 19 tests/run.sh scripts aarch64) </dev/null >/dev/null 2>&1 &
+    head_start=$!
     set +m
-    trap '[[ -z $(jobs -rp) ]] || kill -- "-$downloads"' EXIT
+    trap '[[ -z $(jobs -rp) ]] || kill -- "-$head_start"' EXIT
 fi
 
 failed=()
 for step in "${steps[@]}"; do
     echo "== $step"
     started=$SECONDS
+    [[ $step != scripts ]] || wait
     # Not in an `if`, where the shell would go on after a command of the step fails.
     set +e
     (set -e && "step_$step")
