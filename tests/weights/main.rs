@@ -11,7 +11,6 @@ mod setup;
 mod start;
 mod verification;
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -46,9 +45,11 @@ fn write(path: &Path, content: impl AsRef<[u8]>) {
     std::fs::write(path, content).unwrap();
 }
 
+/// Another process writes it: a child of another test could inherit our open file, which would then be too busy to run.
 fn write_script(path: &Path, body: &str) {
-    write(path, format!("#!/bin/sh\n{body}\n"));
-    std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    let script = r#"printf '#!/bin/sh\n%s\n' "$1" >"$2" && chmod +x "$2""#;
+    common::succeeds(Command::new("sh").args(["-c", script, "-", body]).arg(path));
 }
 
 /// A process that ends with the test, however that ends.

@@ -45,7 +45,8 @@ ensure_binary() {
     HUNCH_BIN=$(
         set -o pipefail
         cd "$repository_dir" || exit
-        NVCC=${NVCC:-none} HUNCH_CUDA_TARGETS=${HUNCH_CUDA_TARGETS:-$targets} \
+        # The tokenizer's pattern runs on the PCRE2 that is tested, whatever Unicode version the machine's own knows.
+        PCRE2_SYS_STATIC=1 NVCC=${NVCC:-none} HUNCH_CUDA_TARGETS=${HUNCH_CUDA_TARGETS:-$targets} \
             cargo build --release --locked --bin hunch --message-format json-render-diagnostics |
             sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
     ) || die "the build failed." "cargo's messages above name the cause. A second run goes on from where this one stopped."
