@@ -22,4 +22,25 @@ fi
 # Random weights take 23 GB, which must not stay behind if the run is interrupted.
 scratch=$(mktemp -d -t hunch-bench.XXXXXX)
 trap 'rm -rf "$scratch"' EXIT
-TMPDIR=$scratch HUNCH_RESULTS=${HUNCH_RESULTS:-$root/results} "$HUNCH_BIN" bench "$@"
+export TMPDIR=$scratch HUNCH_RESULTS=${HUNCH_RESULTS:-$root/results}
+
+# On a DGX Spark, unless the flags settle the matter, both precisions and both placements are measured.
+compares_setups() {
+    [[ -z ${HUNCH_PRECISION:-}${HUNCH_WEIGHTS:-}${HUNCH_KERNELS:-}${HUNCH_URL:-} && ${HUNCH_DEVICE:-} != cpu ]] &&
+        [[ ! " $* " =~ \ (--(precision|weights|kernels|url|help)[\ =]|--device[\ =]cpu\ |-h\ ) ]] &&
+        [[ $(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null) == 12.1 ]]
+}
+
+if ! compares_setups "$@"; then
+    "$HUNCH_BIN" bench "$@"
+    exit
+fi
+export HUNCH_GEMMS=1
+for precision in w4a4 w4a8; do
+    HUNCH_PRECISION=$precision HUNCH_WEIGHTS=device "$HUNCH_BIN" bench "$@"
+done
+# Placement changes no answer, so the sweep is enough. Random weights' tiles are not worth keeping.
+[[ " $* " != *' --synthetic '* || " $* " == *' --model'* ]] || export HUNCH_CACHE_DIR=$scratch
+for precision in w4a4 w4a8; do
+    HUNCH_PRECISION=$precision HUNCH_WEIGHTS=mapped HUNCH_LIMIT=0 "$HUNCH_BIN" bench "$@"
+done

@@ -12,7 +12,9 @@
 
 #include "common.cuh"
 
-constexpr int HEAD = ATTENTION_HEAD, HEAD_BYTES = 2 * HEAD, KEYS = 32, STAGES = 3, STAGE_BYTES = 2 * KEYS * HEAD_BYTES;
+// Rows are padded, not swizzled, so that eight never share a bank and one register addresses them all.
+constexpr int HEAD = ATTENTION_HEAD, ROW_BYTES = 2 * HEAD + 16, KEYS = 32, STAGES = 3,
+              STAGE_BYTES = 2 * KEYS * ROW_BYTES;
 static_assert(STAGES * STAGE_BYTES == ATTENTION_SHARED_BYTES && ATTENTION_SHARED_BYTES <= PORTABLE_SHARED_LIMIT);
 
 INLINE int projected_stride(const AttentionParams& p) { return 2 * (p.query_heads + p.key_heads) * HEAD; }
@@ -51,23 +53,37 @@ KERNEL(store_keys, AttentionParams, ITEM_WARPS * 32, 1) {
     store(to + keys, values);
 }
 
+// Which of a stage's keys may be seen. It waits in the first row's padding, since the registers are full.
+struct alignas(8) Visible {
+    // From the stage's first key to the last of its segment that the block needs; zero after the last stage.
+    int keys;
+    // Under a causal mask, the first key's row of the segment; else so low that it hides nothing.
+    int first_key;
+
+    INLINE static Visible& of(int stage) {
+        return *reinterpret_cast<Visible*>(shared_memory() + stage * STAGE_BYTES + 2 * HEAD);
+    }
+};
+constexpr int NOT_CAUSAL = -(1 << 30);
+
 // Walks a block's tiles of keys.
 struct KeyCursor {
-    int first_row, end, parent, key;
-    bool causal;
+    int row, parent;
+    Visible visible;
 
-    INLINE bool done() const { return key >= end; }
     INLINE void advance(const SegmentEntry* segments) {
-        key += KEYS;
-        if (key >= end && parent != NO_PARENT) {
+        row += KEYS, visible.keys = max(visible.keys - KEYS, 0), visible.first_key += KEYS;
+        if (visible.keys == 0 && parent != NO_PARENT) {
             const SegmentEntry segment = segments[parent];
-            *this = {segment.first_row, segment.rows, segment.parent, 0, false};
+            row = segment.first_row, parent = segment.parent, visible.keys = segment.rows,
+            visible.first_key = NOT_CAUSAL;
         }
     }
 };
 
 // One of a lane's two queries, normed and rotated, into its half of operand A.
-INLINE void load_query(const AttentionParams& p, uint32_t (&q)[HEAD / 16][4], int half, const bf16* from, int position) {
+INLINE void load_query(const AttentionParams& p, uint32_t (&q)[HEAD / 16][4], int half, const bf16* from,
+                       int position) {
     const int t = lane_index() % 4;
     float2 x[HEAD / 8];
     float squares = 0;
@@ -101,18 +117,19 @@ KERNEL(attend, AttentionParams, ATTENTION_THREADS, 1) {
     const int warp = warp_index(), lane = lane_index(), t = lane % 4;
     const int group = p.query_heads / p.key_heads, last_query = tile.rows * group - 1;
     const int last_row = tile.offset + min(tile.first_query + ATTENTION_TILE_QUERIES - 1, last_query) / group;
-    KeyCursor current = {segment.first_row, segment.causal ? last_row + 1 : segment.rows, segment.parent, 0, segment.causal != 0};
-    KeyCursor ahead = current;
+    KeyCursor ahead = {segment.first_row, segment.parent, {segment.rows, NOT_CAUSAL}};
+    if (segment.causal) ahead.visible.keys = last_row + 1, ahead.visible.first_key = 0;
 
     const auto fetch = [&](int stage) {
-        if (!ahead.done()) {
+        if (threadIdx.x == 0) Visible::of(stage) = ahead.visible;
+        if (ahead.visible.keys > 0) {
 #pragma unroll
             for (int round = 0; round < KEYS; round += ATTENTION_THREADS / 32) {
                 const int key = round + warp;
-                const bool wanted = ahead.key + key < ahead.end;
-                const size_t row = ahead.first_row + (wanted ? ahead.key + key : 0);
+                const bool wanted = key < ahead.visible.keys;
+                const size_t row = ahead.row + (wanted ? key : 0);
                 const bf16* const from = p.keys_values + (row * 2 * p.key_heads + blockIdx.y) * HEAD + 8 * lane;
-                byte* const to = shared_memory() + stage * STAGE_BYTES + swizzled<HEAD_BYTES>(key, lane);
+                byte* const to = shared_memory() + stage * STAGE_BYTES + key * ROW_BYTES + 16 * lane;
                 copy_async(to, from, wanted);
                 copy_async(to + STAGE_BYTES / 2, from + p.key_heads * HEAD, wanted);
             }
@@ -126,24 +143,23 @@ KERNEL(attend, AttentionParams, ATTENTION_THREADS, 1) {
 
     // Lanes past the span's end repeat its last query and store nothing.
     const int first_query = tile.first_query + 16 * warp;
-    const auto query_of = [&](int half) { return min(first_query + lane / 4 + 8 * half, last_query); };
-    const auto projected_of = [&](int query) {
-        const int head = blockIdx.y * group + query % group;
-        return p.projected + size_t(tile.panel_row + query / group) * projected_stride(p) + head * 2 * HEAD;
-    };
     uint32_t q[HEAD / 16][4];
     int own_row[2];
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        own_row[half] = tile.offset + query_of(half) / group;
-        load_query(p, q, half, projected_of(query_of(half)), segment.position + own_row[half]);
+        const int query = min(first_query + lane / 4 + 8 * half, last_query), head = blockIdx.y * group + query % group;
+        const bf16* const from =
+            p.projected + size_t(tile.panel_row + query / group) * projected_stride(p) + 2 * head * HEAD;
+        own_row[half] = tile.offset + query / group;
+        load_query(p, q, half, from, segment.position + own_row[half]);
     }
 
     constexpr float SCALE = LOG2_E / 16;
     float out[HEAD / 8][4] = {}, largest[2] = {-INFINITY, -INFINITY}, total[2] = {};
-    for (int stage = 0; !current.done(); current.advance(p.segments), stage = stage == STAGES - 1 ? 0 : stage + 1) {
+    for (int stage = 0;; stage = stage == STAGES - 1 ? 0 : stage + 1) {
         await_copies<STAGES - 2>();
         __syncthreads();
+        if (Visible::of(stage).keys == 0) break;
         fetch(stage == 0 ? STAGES - 1 : stage - 1);
         if (first_query > last_query) continue;
         const byte* const keys = shared_memory() + stage * STAGE_BYTES;
@@ -154,8 +170,7 @@ KERNEL(attend, AttentionParams, ATTENTION_THREADS, 1) {
 #pragma unroll
             for (int n = 0; n < KEYS / 16; n++) {
                 uint32_t b[4];
-                const int at = swizzled<HEAD_BYTES>(lane % 8 + lane / 16 * 8, k % 4 * 2 + lane / 8 % 2);
-                load_matrices(b, keys + at + 16 * n * HEAD_BYTES + k / 4 * 128);
+                load_matrices(b, keys + (16 * n + lane % 8 + lane / 16 * 8) * ROW_BYTES + 32 * k + lane / 8 % 2 * 16);
                 mma_bf16(score[2 * n], q[k], b[0], b[1]);
                 mma_bf16(score[2 * n + 1], q[k], b[2], b[3]);
             }
@@ -164,7 +179,7 @@ KERNEL(attend, AttentionParams, ATTENTION_THREADS, 1) {
         float shrink[2];
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            const int visible = (current.causal ? own_row[half] + 1 : current.end) - current.key - 2 * t;
+            const int visible = min(Visible::of(stage).keys, own_row[half] + 1 - Visible::of(stage).first_key) - 2 * t;
             float top = -INFINITY;
 #pragma unroll
             for (int i = 0; i < KEYS / 4; i++) {
@@ -195,23 +210,27 @@ KERNEL(attend, AttentionParams, ATTENTION_THREADS, 1) {
             sums_to_operand(a, score[2 * k], score[2 * k + 1]);
 #pragma unroll
             for (int n = 0; n < HEAD / 16; n++) {
-                const int at = swizzled<HEAD_BYTES>(lane % 16, n % 4 * 2 + lane / 16);
-                load_matrices_transposed(b, keys + STAGE_BYTES / 2 + at + 16 * k * HEAD_BYTES + n / 4 * 128);
+                load_matrices_transposed(b, keys + (KEYS + 16 * k + lane % 16) * ROW_BYTES + 32 * n + lane / 16 * 16);
                 mma_bf16(out[2 * n], a, b[0], b[1]);
                 mma_bf16(out[2 * n + 1], a, b[2], b[3]);
             }
         }
     }
 
+    // Read again, so that it took no registers meanwhile.
+    const AttentionTile again = p.tiles[blockIdx.x];
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         const float scale = 1 / sum_lanes<4>(total[half]);
-        const int query = query_of(half), head = blockIdx.y * group + query % group;
-        if (first_query + lane / 4 + 8 * half > last_query) continue;
+        const int query = again.first_query + 16 * warp + lane / 4 + 8 * half, row = own_row[half] - again.offset;
+        if (query >= again.rows * group) continue;
+        const int head = blockIdx.y * group + query - row * group;
+        const bf16* const gates =
+            p.projected + size_t(again.panel_row + row) * projected_stride(p) + (2 * head + 1) * HEAD;
         uint32_t gate[HEAD / 8];
 #pragma unroll
-        for (int n = 0; n < HEAD / 8; n++) gate[n] = load<uint32_t>(projected_of(query) + HEAD + 8 * n + 2 * t);
-        bf16* const to = p.mixed + (size_t(tile.panel_row + query / group) * p.query_heads + head) * HEAD + 2 * t;
+        for (int n = 0; n < HEAD / 8; n++) gate[n] = load<uint32_t>(gates + 8 * n + 2 * t);
+        bf16* const to = p.mixed + (size_t(again.panel_row + row) * p.query_heads + head) * HEAD + 2 * t;
 #pragma unroll
         for (int n = 0; n < HEAD / 8; n++) {
             store(to + 8 * n, pack_bf16(out[n][2 * half] * scale * sigmoid(low_bf16(gate[n])),

@@ -25,7 +25,9 @@ constexpr int RECORD_T = 0, RECORD_P = 5120, RECORD_SINCE_START = 10240, RECORD_
 static_assert(RECORD_UNTIL_END + 4 * CHUNK == DELTA_HEAD_RECORD_BYTES);
 
 // T and P keep their ten lower blocks of 16 x 16, in BF16, as [row / 8, column / 8, column % 8, row % 8].
-INLINE int triangle_block(int row_block, int column_block) { return (row_block * (row_block + 1) / 2 + column_block) * 512; }
+INLINE int triangle_block(int row_block, int column_block) {
+    return (row_block * (row_block + 1) / 2 + column_block) * 512;
+}
 
 // Rows 16 block to 16 block + 15 of Q or K as two operands B, for the 16 dimensions from 16 k.
 INLINE void load_rows_as_columns(uint32_t (&b)[4], const byte* rows, int block, int k) {

@@ -16,26 +16,21 @@ static_assert(DELTA_MOST_GROUP * CHUNK == DELTA_PREPARE_THREADS);
 
 // A thread convolves 8 channels of 4 rows, and so reads 7.
 struct Window {
-    int names[7];
-    int first_row, rows;
+    const DeltaChunk* chunk;
+    int first_row, panel_row, rows;
 
-    INLINE explicit Window(const DeltaChunk* chunk) : first_row(threadIdx.x / 16 * 4), rows(chunk->rows) {
-#pragma unroll
-        for (int r = 0; r < 7; r++) {
-            const int row = first_row + r - 3;
-            names[r] = row < 0 ? chunk->history[row + 3] : row < rows ? chunk->panel_row + row : ZERO_ROW;
-        }
+    INLINE explicit Window(const DeltaChunk* chunk)
+        : chunk(chunk), first_row(threadIdx.x / 16 * 4), panel_row(chunk->panel_row), rows(chunk->rows) {}
+
+    INLINE int name(int r) const {
+        const int row = first_row + r - 3;
+        return r < 3 && row < 0 ? chunk->history[r] : row < rows ? panel_row + row : ZERO_ROW;
     }
 
-    INLINE void fetch(const DeltaParams& p, int head, uint4 (&raw)[7]) const {
-#pragma unroll
-        for (int r = 0; r < 7; r++) raw[r] = load_named_row(p, names[r], head * WIDTH + threadIdx.x % 16 * 8);
-    }
-
-    INLINE void convolve(const DeltaParams& p, int head, const uint4 (&raw)[7], float (&y)[4][8]) const {
+    INLINE void convolve(const DeltaParams& p, int head, float (&y)[4][8]) const {
         float x[7][8];
 #pragma unroll
-        for (int r = 0; r < 7; r++) unpack_eight(raw[r], x[r]);
+        for (int r = 0; r < 7; r++) unpack_eight(load_named_row(p, name(r), head * WIDTH + threadIdx.x % 16 * 8), x[r]);
 #pragma unroll
         for (int i = 0; i < 8; i++) {
             const float4 w = load<float4>(p.conv + (head * WIDTH + threadIdx.x % 16 * 8 + i) * 4);
@@ -54,17 +49,16 @@ INLINE void convolve_heads(const DeltaParams& p, const Window& window, int group
         return unit < 2 ? unit * p.key_heads + blockIdx.y : 2 * p.key_heads + blockIdx.y * group + unit - 2;
     };
     byte* const record = p.key_records + (size_t(blockIdx.x) * p.key_heads + blockIdx.y) * DELTA_KEY_RECORD_BYTES;
-    uint4 raw[7];
-    window.fetch(p, head_of(0), raw);
+#pragma unroll 1
     for (int unit = 0; unit < 2 + group; unit++) {
         float y[4][8];
-        window.convolve(p, head_of(unit), raw, y);
-        if (unit + 1 < 2 + group) window.fetch(p, head_of(unit + 1), raw);
+        window.convolve(p, head_of(unit), y);
 #pragma unroll
         for (int r = 0; r < 4; r++) {
             const int row = window.first_row + r, piece = threadIdx.x % 16;
             if (unit < 2) {
-                const float scale = rsqrtf(sum_lanes<16>(sum_of_squares(y[r])) + 1e-6f) * (unit == 0 ? 0.088388348f : 1);
+                const float scale =
+                    rsqrtf(sum_lanes<16>(sum_of_squares(y[r])) + 1e-6f) * (unit == 0 ? 0.088388348f : 1);
 #pragma unroll
                 for (int i = 0; i < 8; i++) y[r][i] *= scale;
                 const int at = (unit == 0 ? RECORD_Q : RECORD_K) + swizzled<WIDTH_BYTES>(row, piece);
@@ -95,7 +89,8 @@ INLINE void multiply_keys() {
         }
     }
     __syncthreads();
-    float* const to = reinterpret_cast<float*>(shared_memory()) + (16 * warp + lane / 4) * PRODUCT_STRIDE + lane % 4 * 2;
+    float* const to =
+        reinterpret_cast<float*>(shared_memory()) + (16 * warp + lane / 4) * PRODUCT_STRIDE + lane % 4 * 2;
 #pragma unroll
     for (int n = 0; n < CHUNK / 8; n++) {
         store(to + 8 * n, float2{sums[n][0], sums[n][1]});
@@ -111,7 +106,6 @@ INLINE void solve_column(byte* record, int j, const float* beta, const float* de
     float x[CHUNK];
 #pragma unroll
     for (int eighth = 0; eighth < CHUNK / 8; eighth++) {
-        float t[8], p[8];
 #pragma unroll
         for (int r = 0; r < 8; r++) {
             const int i = 8 * eighth + r;
@@ -126,23 +120,27 @@ INLINE void solve_column(byte* record, int j, const float* beta, const float* de
                 if (m + 3 < i) sum[3] = fmaf(a.w, x[m + 3], sum[3]);
             }
             x[i] = i == j ? 1 : -beta[i] * (sum[0] + sum[1] + (sum[2] + sum[3]));
+        }
+        // Blocks above the diagonal are not kept.
+        if (eighth / 2 < j / 16) continue;
+        float t[8], p[8];
+#pragma unroll
+        for (int r = 0; r < 8; r++) {
+            const int i = 8 * eighth + r;
             const float between = i >= j ? fast_exp2(decay[i] - own_decay) : 0;
             t[r] = x[i] * between * own_beta;
             p[r] = query_key[i * PRODUCT_STRIDE + j] * between;
         }
-        if (eighth / 2 >= j / 16) {
-            const int at = triangle_block(eighth / 2, j / 16) + eighth % 2 * 256 + j % 16 * 16;
-            store(record + RECORD_T + at, pack_eight(t));
-            store(record + RECORD_P + at, pack_eight(p));
-        }
+        const int at = triangle_block(eighth / 2, j / 16) + eighth % 2 * 256 + j % 16 * 16;
+        store(record + RECORD_T + at, pack_eight(t));
+        store(record + RECORD_P + at, pack_eight(p));
     }
     store(record + RECORD_SINCE_START + 4 * j, fast_exp2(own_decay));
     store(record + RECORD_UNTIL_END + 4 * j, fast_exp2(decay[CHUNK - 1] - own_decay));
 }
 
 KERNEL(delta_prepare, DeltaParams, DELTA_PREPARE_THREADS, 2) {
-    const DeltaChunk* const chunk = p.chunks + blockIdx.x;
-    const Window window(chunk);
+    const Window window(p.chunks + blockIdx.x);
     // Apart from the convolution and the products, a thread stands for one row of one value head.
     const int group = p.value_heads / p.key_heads, member = threadIdx.x / CHUNK, row = threadIdx.x % CHUNK;
     const int head = blockIdx.y * group + member;
@@ -155,7 +153,7 @@ KERNEL(delta_prepare, DeltaParams, DELTA_PREPARE_THREADS, 2) {
         float b = 0, a = 0;
 #pragma unroll 8
         for (int slice = 0; slice < p.gate_slices; slice++) {
-            const float* const gates = p.gates + (size_t(slice) * p.rows + chunk->panel_row + row) * p.gate_stride;
+            const float* const gates = p.gates + (size_t(slice) * p.rows + window.panel_row + row) * p.gate_stride;
             b += gates[head], a += gates[p.value_heads + head];
         }
         a += p.dt_bias[head];
@@ -173,6 +171,7 @@ KERNEL(delta_prepare, DeltaParams, DELTA_PREPARE_THREADS, 2) {
     __syncthreads();
 
     if (member < group) {
-        solve_column(p.head_records + (size_t(blockIdx.x) * p.value_heads + head) * DELTA_HEAD_RECORD_BYTES, row, beta, decay);
+        solve_column(p.head_records + (size_t(blockIdx.x) * p.value_heads + head) * DELTA_HEAD_RECORD_BYTES, row, beta,
+                     decay);
     }
 }

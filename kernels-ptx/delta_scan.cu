@@ -61,7 +61,8 @@ KERNEL(delta_scan, DeltaParams, 256, 1) {
             const byte* const keys = p.key_records + (index * p.key_heads + key_head) * DELTA_KEY_RECORD_BYTES;
             const byte* const own = p.head_records + (index * p.value_heads + head) * DELTA_HEAD_RECORD_BYTES;
 #pragma unroll 8
-            for (int at = threadIdx.x * 16; at < DELTA_KEY_RECORD_BYTES; at += blockDim.x * 16) copy_async(to + at, keys + at);
+            for (int at = threadIdx.x * 16; at < DELTA_KEY_RECORD_BYTES; at += blockDim.x * 16)
+                copy_async(to + at, keys + at);
             for (int at = threadIdx.x * 16; at < DELTA_HEAD_RECORD_BYTES; at += blockDim.x * 16) {
                 copy_async(to + DELTA_KEY_RECORD_BYTES + at, own + at);
             }
@@ -85,7 +86,8 @@ KERNEL(delta_scan, DeltaParams, 256, 1) {
 
     for (int chunk = 0; chunk < chunks; chunk++) {
         uint32_t values[CHUNK / 4];
-        const bf16* const from = p.values + (size_t(span.first_chunk + chunk) * p.value_heads + head) * CHUNK * WIDTH + column;
+        const bf16* const from =
+            p.values + (size_t(span.first_chunk + chunk) * p.value_heads + head) * CHUNK * WIDTH + column;
 #pragma unroll
         for (int i = 0; i < CHUNK / 4; i++) values[i] = load<uint32_t>(from + (i / 2 * 8 + 2 * t + i % 2) * WIDTH);
         await_copies<0>();

@@ -10,14 +10,7 @@
 #include <atoms/mma.cuh>
 
 #include "gemm.cuh"
-
-constexpr uint32_t SIGNS = 0x80008000;
-constexpr uint32_t TWO_TO_120 = 0x7B807B80, TWO_TO_118 = 0x7A807A80;
-
-// The codes are in each half's high byte. Moved into a BF16's fields, a code reads 2^120 too small.
-INLINE uint32_t widen_e4m3(uint32_t codes) {
-    return multiply_bf16((codes & SIGNS) | (codes & 0x7F007F00) >> 4, TWO_TO_120);
-}
+#include "widen.cuh"
 
 // The lane's 16 weights of each of its four features, as BF16 pairs.
 template <int FORMAT>
@@ -36,16 +29,14 @@ INLINE void widen_weights(uint32_t (&w)[4][8], const byte* tile, int warp) {
             for (int i = 0; i < 8; i++) w[f][i] = words[8 * f + i];
         } else if constexpr (FORMAT == FORMAT_FP8) {
 #pragma unroll
-            for (int i = 0; i < 8; i++) w[f][i] = widen_e4m3(__byte_perm(words[4 * f + i / 2], 0, i % 2 ? 0x3424 : 0x1404));
+            for (int i = 0; i < 8; i++)
+                w[f][i] = widen_e4m3_pair(__byte_perm(words[4 * f + i / 2], 0, i % 2 ? 0x3424 : 0x1404));
         } else {
             // An E2M1 code reads 2^126 too small, and 2^118 is as much of that as a scale can take on.
             const uint32_t scales = load<uint32_t>(tile + Tile::VALUE_BYTES + (warp * 32 + lane_index()) * 4);
-            const uint32_t scale = multiply_bf16(widen_e4m3(__byte_perm(scales, 0, 0x0404 + 0x1010 * f)), TWO_TO_118);
+            const uint32_t scale = multiply_bf16(widen_scale(scales, f), power_of_two_pair(118));
 #pragma unroll
-            for (int i = 0; i < 8; i++) {
-                const uint32_t codes = words[2 * f + i / 4] << (12 - 4 * (i % 4));
-                w[f][i] = multiply_bf16((codes & SIGNS) | (codes & 0x70007000) >> 6, scale);
-            }
+            for (int i = 0; i < 8; i++) w[f][i] = multiply_bf16(spread_e2m1_pair(words[2 * f + i / 4], i % 4), scale);
         }
     }
 }
@@ -75,7 +66,8 @@ INLINE void gemm(const GemmParams& p) {
 #pragma unroll
             for (int round = 0; round < ROWS; round += 32) {
                 const int row = round + threadIdx.x / 8, piece = threadIdx.x % 8;
-                const size_t from = size_t(min(first_row + row, p.rows - 1)) * p.inputs * 2 + (first_stage + stage) * 128;
+                const size_t from =
+                    size_t(min(first_row + row, p.rows - 1)) * p.inputs * 2 + (first_stage + stage) * 128;
                 // Odd rows swap their pieces in pairs, since a lane reads two and a load serves two rows.
                 copy_async(to + Tile::BYTES + row * 128 + (piece ^ row % 2) * 16, p.activations + from + piece * 16,
                            first_row + row < p.rows);
@@ -100,7 +92,8 @@ INLINE void gemm(const GemmParams& p) {
         for (int half = 0; half < 2; half++) {
 #pragma unroll
             for (int n = 0; n < ROWS / 16; n++) {
-                const uint4 x = load<uint4>(from + Tile::BYTES + (warp_row + 8 * n + g) * 128 + ((2 * t + half) ^ g % 2) * 16);
+                const uint4 x =
+                    load<uint4>(from + Tile::BYTES + (warp_row + 8 * n + g) * 128 + ((2 * t + half) ^ g % 2) * 16);
 #pragma unroll
                 for (int step = 0; step < 4; step++) {
                     const int j = step % 2, i = 4 * half + step / 2 * 2;
@@ -112,13 +105,13 @@ INLINE void gemm(const GemmParams& p) {
     }
 
     const int feature = tile * TILE_FEATURES + warp % 4 * 32 + 4 * g, row = first_row + warp_row + 2 * t;
-    if (p.epilogue == EPILOGUE_PARTIALS) store_sums_as<EPILOGUE_PARTIALS>(p, sums, feature, row);
-    store_sums(p, sums, feature, row);
+    if (p.epilogue == EPILOGUE_PARTIALS) store_sums_as<EPILOGUE_PARTIALS>(p, sums, feature, row, p.rows);
+    store_sums(p, sums, feature, row, p.rows);
 }
 
-#define GEMMS(ROWS)                                                                              \
-    KERNEL(gemm_bf16_##ROWS, GemmParams, GEMM_THREADS, 1) { gemm<FORMAT_BF16, ROWS>(p); }        \
-    KERNEL(gemm_fp8_##ROWS, GemmParams, GEMM_THREADS, 1) { gemm<FORMAT_FP8, ROWS>(p); }          \
+#define GEMMS(ROWS)                                                                       \
+    KERNEL(gemm_bf16_##ROWS, GemmParams, GEMM_THREADS, 1) { gemm<FORMAT_BF16, ROWS>(p); } \
+    KERNEL(gemm_fp8_##ROWS, GemmParams, GEMM_THREADS, 1) { gemm<FORMAT_FP8, ROWS>(p); }   \
     KERNEL(gemm_nvfp4_##ROWS, GemmParams, GEMM_THREADS, 1) { gemm<FORMAT_NVFP4, ROWS>(p); }
 
 GEMMS(32)

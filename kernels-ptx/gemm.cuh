@@ -40,10 +40,18 @@ struct alignas(4 * MMAS) Pairs {
 };
 
 template <int EPILOGUE, int MMAS, int SUMS>
-INLINE void store_sums_as(const GemmParams& p, const float (&sums)[MMAS][SUMS], int feature, int first_row) {
+INLINE void store_sums_as(const GemmParams& p, const float (&sums)[MMAS][SUMS], int feature, int first_row,
+                          int end_row) {
     // A batch's loads all go out before its first store, which the compiler could not move them past.
     constexpr int ROWS = SUMS / 2, BATCH = ROWS % 16 == 0 ? 16 : ROWS % 12 == 0 ? 12 : 4;
-    bf16* const out = reinterpret_cast<bf16*>(p.out);
+    constexpr int VALUE_BYTES = EPILOGUE == EPILOGUE_PARTIALS ? 4 : 2;
+    const size_t slice_rows = EPILOGUE == EPILOGUE_PARTIALS ? blockIdx.y * p.rows : 0;
+    byte* const out =
+        p.out +
+        ((slice_rows + first_row) * p.out_stride + (EPILOGUE == EPILOGUE_GATED ? feature / 2 : feature)) * VALUE_BYTES;
+    const int rows = end_row - first_row, scaled_rows = p.row_scales ? rows : 0;
+    const float* const row_scales = p.row_scales + first_row;
+    const uint32_t row_bytes = p.out_stride * VALUE_BYTES;
     float2 feature_scale[MMAS];
 #pragma unroll
     for (int j = 0; j < MMAS; j++) feature_scale[j] = load<float2>(p.feature_scales + feature + 2 * j);
@@ -54,46 +62,41 @@ INLINE void store_sums_as(const GemmParams& p, const float (&sums)[MMAS][SUMS], 
         Pairs<MMAS> before[BATCH];
 #pragma unroll
         for (int b = 0; b < BATCH; b++) {
-            const int row = first_row + (batch + b) / 2 * 8 + b % 2;
-            row_scale[b] = p.row_scales && row < p.rows ? p.row_scales[row] : 1;
+            const int row = (batch + b) / 2 * 8 + b % 2;
+            row_scale[b] = row < scaled_rows ? row_scales[row] : 1;
             before[b] = {};
-            if (EPILOGUE == EPILOGUE_ADD && row < p.rows) {
-                before[b] = load<Pairs<MMAS>>(out + size_t(row) * p.out_stride + feature);
-            }
+            if (EPILOGUE == EPILOGUE_ADD && row < rows) before[b] = load<Pairs<MMAS>>(out + size_t(row) * row_bytes);
         }
 #pragma unroll
         for (int b = 0; b < BATCH; b++) {
-            const int row = first_row + (batch + b) / 2 * 8 + b % 2, sum = (batch + b) / 2 * 4 + b % 2;
+            const int row = (batch + b) / 2 * 8 + b % 2, sum = (batch + b) / 2 * 4 + b % 2;
+            byte* const to = out + size_t(row) * row_bytes;
             float2 y[MMAS];
             Pairs<MMAS> packed;
 #pragma unroll
             for (int j = 0; j < MMAS; j++) {
                 y[j].x = sums[j][sum] * feature_scale[j].x * row_scale[b];
                 y[j].y = sums[j][sum + 2] * feature_scale[j].y * row_scale[b];
-                if (EPILOGUE == EPILOGUE_ADD) y[j].x += low_bf16(before[b].pair[j]), y[j].y += high_bf16(before[b].pair[j]);
+                if (EPILOGUE == EPILOGUE_ADD)
+                    y[j].x += low_bf16(before[b].pair[j]), y[j].y += high_bf16(before[b].pair[j]);
                 if (EPILOGUE == EPILOGUE_GATED) y[j].x = silu(y[j].x) * y[j].y;
+                if (EPILOGUE == EPILOGUE_PARTIALS && row < rows) store(to + 8 * j, y[j]);
                 packed.pair[j] = pack_bf16(y[j].x, y[j].y);
             }
-            if (row >= p.rows) continue;
-            if (EPILOGUE == EPILOGUE_PARTIALS) {
-                float* const to = reinterpret_cast<float*>(p.out) + (size_t(blockIdx.y) * p.rows + row) * p.out_stride;
-#pragma unroll
-                for (int j = 0; j < MMAS; j++) store(to + feature + 2 * j, y[j]);
-            } else if (EPILOGUE == EPILOGUE_GATED) {
-                bf16* const to = out + size_t(row) * p.out_stride + feature / 2;
+            if (EPILOGUE == EPILOGUE_GATED) {
                 const uint32_t pair = pack_bf16(y[0].x, y[MMAS - 1].x);
-                MMAS == 2 ? store(to, pair) : store(to, bf16(pair));
-            } else {
-                store(out + size_t(row) * p.out_stride + feature, packed);
+                if (row < rows) MMAS == 2 ? store(to, pair) : store(to, bf16(pair));
+            } else if (EPILOGUE != EPILOGUE_PARTIALS && row < rows) {
+                store(to, packed);
             }
         }
     }
 }
 
-// `feature` and `first_row` are those of the lane's first sum.
+// `feature` and `first_row` are those of the lane's first sum. Rows from `end_row` on are not stored.
 template <int MMAS, int SUMS>
-INLINE void store_sums(const GemmParams& p, const float (&sums)[MMAS][SUMS], int feature, int first_row) {
-    if (p.epilogue == EPILOGUE_STORE) store_sums_as<EPILOGUE_STORE>(p, sums, feature, first_row);
-    if (p.epilogue == EPILOGUE_GATED) store_sums_as<EPILOGUE_GATED>(p, sums, feature, first_row);
-    if (p.epilogue == EPILOGUE_ADD) store_sums_as<EPILOGUE_ADD>(p, sums, feature, first_row);
+INLINE void store_sums(const GemmParams& p, const float (&sums)[MMAS][SUMS], int feature, int first_row, int end_row) {
+    if (p.epilogue == EPILOGUE_STORE) store_sums_as<EPILOGUE_STORE>(p, sums, feature, first_row, end_row);
+    if (p.epilogue == EPILOGUE_GATED) store_sums_as<EPILOGUE_GATED>(p, sums, feature, first_row, end_row);
+    if (p.epilogue == EPILOGUE_ADD) store_sums_as<EPILOGUE_ADD>(p, sums, feature, first_row, end_row);
 }

@@ -17,10 +17,18 @@ enum {
     FORMAT_FP8 = 1,
     FORMAT_NVFP4 = 2,
 
+    // How a GEMM reads its activations. The first four are in steps (steps.cuh).
+    ENCODING_BF16 = 0,
+    ENCODING_E4M3 = 1,
+    ENCODING_NVFP4 = 2,
+    ENCODING_NVFP4_TWICE = 3,
+    ENCODING_SM90_E4M3 = 4,
+
     EPILOGUE_STORE = 0,
     EPILOGUE_GATED = 1,
     EPILOGUE_ADD = 2,
     EPILOGUE_PARTIALS = 3,
+    EPILOGUE_GATED_CODES = 4,
 
     TILE_FEATURES = 128,
     GEMM_THREADS = 256,
@@ -29,6 +37,19 @@ enum {
     SM90_GEMM_THREADS = 384,
     SM90_GEMM_STAGE_INPUTS = 128,
     SM90_GEMM_SHARED_BYTES = 232448,
+    SM121_GEMM_THREADS = 384,
+    SM121_GEMM_SHARED_BYTES = 101376,
+    SM121_WARP_ROWS = 144,
+    SM100_GEMM_THREADS = 192,
+    SM100_GEMM_SHARED_BYTES = 232448,
+    SM100_TWIN_BLOCK_BYTES = 262144,
+    // The end of a stepped GEMM's shared memory; its stages have the rest.
+    BARRIER_BYTES = 320,
+    MOST_STAGES = 16,
+    PREFETCH_BYTES = 8192,
+
+    CEILING_THREADS = 512,
+    CEILING_MMAS = 16,
 
     ROW_VALUES_PER_THREAD = 24,
     ROW_MOST_THREADS = 1024,
@@ -40,7 +61,7 @@ enum {
     ATTENTION_ROTARY = 64,
     ATTENTION_TILE_QUERIES = 128,
     ATTENTION_THREADS = 256,
-    ATTENTION_SHARED_BYTES = 98304,
+    ATTENTION_SHARED_BYTES = 101376,
 
     DELTA_MOST_GROUP = 4,
     DELTA_KEY_RECORD_BYTES = 32768,
@@ -69,7 +90,25 @@ typedef struct {
     // Row r becomes feature first_feature + r * feature_step.
     int first_feature;
     int feature_step;
+    // Whether a tile's row is its feature, as tcgen05 wants, or the order of gemm.cuh.
+    int in_order;
 } TileWeightsParams;
+
+// Activations as a GEMM reads them.
+typedef struct {
+    POINTER(byte) codes;
+    POINTER(float) row_scales;
+    int encoding;
+    int group_rows;
+} Encoded;
+
+// The first `bytes` of each of some weight tiles.
+typedef struct {
+    POINTER(const byte) first;
+    int tiles;
+    int stride;
+    int bytes;
+} Prefetch;
 
 typedef struct {
     POINTER(const byte) tiles;
@@ -87,20 +126,24 @@ typedef struct {
     int epilogue;
     // Tiles of rows that meet every weight before the next such band starts.
     int band_tiles;
-} GemmParams;
 
-// Where a row-wise kernel leaves its result; either form may be null.
-typedef struct {
-    POINTER(bf16) values;
-    POINTER(byte) codes;
-    POINTER(float) scales;
-} RowOutput;
+    // The rest is for the stepped GEMMs.
+    int tile_rows;
+    int stage_steps;
+    // Where EPILOGUE_GATED_CODES writes; the wide scales are [rows, terms, out_stride / 16].
+    Encoded gated;
+    POINTER(bf16) wide_scales;
+    Prefetch next;
+    POINTER(unsigned) twin_memory;
+} GemmParams;
 
 typedef struct {
     POINTER(const bf16) in;
     POINTER(const float) weight;
     POINTER(const bf16) gate;
-    RowOutput out;
+    // The result; either `values` or the codes may be null.
+    POINTER(bf16) values;
+    Encoded encoded;
     int width;
     int gate_stride;
     float epsilon;
@@ -122,6 +165,12 @@ typedef struct {
     int codes;
     float epsilon;
 } ReadoutParams;
+
+typedef struct {
+    POINTER(const byte) bytes;
+    POINTER(float) sink;
+    int count;
+} CeilingParams;
 
 typedef struct {
     int first_row;

@@ -2,11 +2,11 @@
 //
 //   in   in      [rows, width]  bf16, width a multiple of 128
 //   out  values  [rows, width]  bf16, and/or
-//        codes   e4m3 in stage order (common.cuh), with scales [rows] f32
+//        encoded as its GEMM reads it (steps.cuh; common.cuh for Hopper), with a scale a row
 //
 // One block owns one row and holds it in registers. The block's size depends on the width alone, so a
 // row's bits do not depend on what else is in the pass. Bound by memory. Reference: Precision::round_row.
-#include "common.cuh"
+#include "steps.cuh"
 
 constexpr int VECTORS = ROW_VALUES_PER_THREAD / 8;
 using Row = float[VECTORS][8];
@@ -16,7 +16,8 @@ INLINE int column_of(int vector) { return (vector * blockDim.x + threadIdx.x) * 
 // Zeros past the width.
 INLINE void load_row(Row& x, const bf16* row, int width) {
 #pragma unroll
-    for (int v = 0; v < VECTORS; v++) unpack_eight(column_of(v) < width ? load<uint4>(row + column_of(v)) : uint4{}, x[v]);
+    for (int v = 0; v < VECTORS; v++)
+        unpack_eight(column_of(v) < width ? load<uint4>(row + column_of(v)) : uint4{}, x[v]);
 }
 
 // Gives lane w of every warp the value of warp w, and other lanes zero. Each use has its own `place`.
@@ -27,29 +28,102 @@ INLINE float exchange_warps(float value, int place) {
     return lane_index() < int(blockDim.x / 32) ? shared[lane_index()] : 0;
 }
 
-INLINE void store_row(const RowParams& p, const Row& x) {
-    const int row = blockIdx.x;
-    if (p.out.values) {
-#pragma unroll
-        for (int v = 0; v < VECTORS; v++) {
-            if (column_of(v) < p.width) store(p.out.values + size_t(row) * p.width + column_of(v), pack_eight(x[v]));
-        }
-    }
-    if (!p.out.codes) return;
+// The row's largest magnitude, from each thread's. NaN counts as infinite.
+INLINE float largest_in_row(uint32_t own) {
+    return max_lanes<32>(exchange_warps(max_lanes<32>(__uint_as_float(min(own, 0x7F800000u))), 1));
+}
 
-    float largest = 1e-30f;
+INLINE uint32_t largest_of(const float (&x)[8]) {
+    uint32_t largest = 0;
 #pragma unroll
-    for (int i = 0; i < VECTORS * 8; i++) largest = fmaxf(largest, fabsf(x[i / 8][i % 8]));
-    largest = max_lanes<32>(exchange_warps(max_lanes<32>(largest), 1));
-    if (threadIdx.x == 0) p.out.scales[row] = largest / 448;
+    for (int i = 0; i < 8; i++) largest = max(largest, magnitude(x[i]));
+    return largest;
+}
+
+INLINE void store_e4m3(const RowParams& p, const Row& x, float largest) {
+    const int row = blockIdx.x;
+    const EncodedRow<ENCODING_E4M3> stepped(p.encoded, row, gridDim.x);
+    largest = fmaxf(largest, 1e-30f);
+    if (threadIdx.x == 0) p.encoded.row_scales[row] = largest / 448;
     const float inverse = 448 / largest;
 #pragma unroll
     for (int v = 0; v < VECTORS; v++) {
         const int column = column_of(v);
         const auto pair = [&](int i) { return pack_e4m3(x[v][i] * inverse, x[v][i + 1] * inverse); };
-        const size_t at = quantized_stage_offset(column / 128, gridDim.x) + swizzled<128>(row, column / 16 % 8) + column % 16;
-        if (column < p.width) store(p.out.codes + at, uint2{pair(0) | pair(2) << 16, pair(4) | pair(6) << 16});
+        const size_t at =
+            quantized_stage_offset(column / 128, gridDim.x) + swizzled<128>(row, column / 16 % 8) + column % 16;
+        byte* const to = p.encoded.encoding == ENCODING_SM90_E4M3 ? p.encoded.codes + at : stepped.codes(column);
+        if (column < p.width) store(to, uint2{pair(0) | pair(2) << 16, pair(4) | pair(6) << 16});
     }
+}
+
+// Two neighbouring threads hold a block, and eight a step.
+template <int ENCODING>
+INLINE void store_nvfp4(const RowParams& p, Row& x, float largest) {
+    const EncodedRow<ENCODING> to(p.encoded, blockIdx.x, gridDim.x);
+    const float outer = outer_scale(wide_scale(magnitude(largest))), inverse_outer = 1 / outer;
+    if (threadIdx.x == 0) p.encoded.row_scales[blockIdx.x] = outer;
+#pragma unroll
+    for (int i = 0; i < VECTORS * terms_of(ENCODING); i++) {
+        const int v = i / terms_of(ENCODING), term = i % terms_of(ENCODING), column = column_of(v);
+        const uint32_t own = largest_of(x[v]);
+        const float scale = wide_scale(max(own, __shfl_xor_sync(ALL_LANES, own, 1))), inverse = inverse_of_wide(scale);
+        uint32_t codes = 0;
+#pragma unroll
+        for (int k = 0; k < 8; k += 2) codes |= take_codes(x[v][k], x[v][k + 1], scale, inverse) << 4 * k;
+        if (column >= p.width) continue;
+        store(to.codes(column / 2, term), codes);
+        if (column % 16 == 0) to.scales(column / 64, term)[column / 16 % 4] = pack_e4m3(scale * inverse_outer, 0);
+    }
+}
+
+INLINE void store_row(const RowParams& p, Row& x) {
+    const bool stepped_bf16 = p.encoded.codes && p.encoded.encoding == ENCODING_BF16;
+    uint32_t own = 0;
+#pragma unroll
+    for (int v = 0; v < VECTORS; v++) {
+        if (column_of(v) >= p.width) continue;
+        if (p.values) store(p.values + size_t(blockIdx.x) * p.width + column_of(v), pack_eight(x[v]));
+        if (stepped_bf16)
+            store(EncodedRow<ENCODING_BF16>(p.encoded, blockIdx.x, gridDim.x).codes(2 * column_of(v)),
+                  pack_eight(x[v]));
+        own = max(own, largest_of(x[v]));
+    }
+    if (!p.encoded.codes || stepped_bf16) return;
+
+    const float largest = largest_in_row(own);
+    if (p.encoded.encoding == ENCODING_NVFP4) return store_nvfp4<ENCODING_NVFP4>(p, x, largest);
+    if (p.encoded.encoding == ENCODING_NVFP4_TWICE) return store_nvfp4<ENCODING_NVFP4_TWICE>(p, x, largest);
+    store_e4m3(p, x, largest);
+}
+
+// A thread owns the four scales of one step, in each term.
+template <int ENCODING>
+INLINE void narrow_row(const RowParams& p) {
+    constexpr int TERMS = terms_of(ENCODING);
+    const int step = threadIdx.x, steps = p.width / 64;
+    uint2 wide[TERMS] = {};
+#pragma unroll
+    for (int term = 0; term < TERMS; term++) {
+        if (step < steps) wide[term] = load<uint2>(p.in + ((size_t(blockIdx.x) * TERMS + term) * steps + step) * 4);
+    }
+    const uint2 first = wide[0];
+    const float outer = outer_scale(largest_in_row(max(max(first.x << 16, first.x), max(first.y << 16, first.y))));
+    if (threadIdx.x == 0) p.encoded.row_scales[blockIdx.x] = outer;
+    const auto narrow = [inverse = 1 / outer](uint32_t pair) {
+        return pack_e4m3(low_bf16(pair) * inverse, high_bf16(pair) * inverse);
+    };
+    const EncodedRow<ENCODING> to(p.encoded, blockIdx.x, gridDim.x);
+#pragma unroll
+    for (int term = 0; term < TERMS; term++) {
+        if (step < steps) store(to.scales(step, term), narrow(wide[term].x) | narrow(wide[term].y) << 16);
+    }
+}
+
+// Finishes what a GEMM's EPILOGUE_GATED_CODES began. `in` is its wide scales.
+KERNEL(narrow_scales, RowParams, ROW_MOST_THREADS, 1) {
+    await_previous_kernel();
+    p.encoded.encoding == ENCODING_NVFP4 ? narrow_row<ENCODING_NVFP4>(p) : narrow_row<ENCODING_NVFP4_TWICE>(p);
 }
 
 KERNEL(quantize, RowParams, ROW_MOST_THREADS, 1) {

@@ -26,7 +26,9 @@ struct Ring {
 
     INLINE byte* weights() const { return shared_memory() + stage * STAGE_BYTES; }
     INLINE byte* activations() const { return weights() + WEIGHT_BYTES; }
-    INLINE uint64_t* full() const { return reinterpret_cast<uint64_t*>(shared_memory() + STAGES * STAGE_BYTES) + stage; }
+    INLINE uint64_t* full() const {
+        return reinterpret_cast<uint64_t*>(shared_memory() + STAGES * STAGE_BYTES) + stage;
+    }
     INLINE uint64_t* empty() const { return full() + STAGES; }
     INLINE void advance() {
         if (++stage == STAGES) stage = 0, parity ^= 1;
@@ -42,7 +44,8 @@ INLINE void produce(const GemmParams& p, int feature_tiles, int row_tiles) {
 #pragma unroll
         for (int m = 0; m < MMAS; m++) {
             const size_t tile = size_t(p.first_tile + place.features * MMAS + m) * stages + stage;
-            copy_bulk(ring.weights() + m * SM90_TILE_BYTES, p.tiles + tile * SM90_TILE_BYTES, SM90_TILE_BYTES, ring.full());
+            copy_bulk(ring.weights() + m * SM90_TILE_BYTES, p.tiles + tile * SM90_TILE_BYTES, SM90_TILE_BYTES,
+                      ring.full());
         }
     };
 
@@ -91,8 +94,10 @@ INLINE void consume(const GemmParams& p, int feature_tiles, int row_tiles, int w
             }
         }
         const TilePlace place = place_tile(index, feature_tiles, row_tiles, p.band_tiles);
-        const int feature = (p.first_tile + place.features * MMAS) * TILE_FEATURES + group * (MMAS == 2 ? TILE_FEATURES : 2);
-        store_sums(p, sums, feature + warp % 4 * 32 + lane_index() / 4 * 4, place.rows * ROWS + lane_index() % 4 * 2);
+        const int feature =
+            (p.first_tile + place.features * MMAS) * TILE_FEATURES + group * (MMAS == 2 ? TILE_FEATURES : 2);
+        store_sums(p, sums, feature + warp % 4 * 32 + lane_index() / 4 * 4, place.rows * ROWS + lane_index() % 4 * 2,
+                   p.rows);
     }
 }
 

@@ -6,11 +6,12 @@
 // One warp owns one row. The GEMMs' widening would turn a NaN code into a number, so a row that
 // holds one gets a NaN scale instead.
 #include "gemm.cuh"
+#include "steps.cuh"
 
 INLINE bool holds_nan(uint32_t codes) { return ((codes & 0x7F7F7F7F) + 0x01010101) & 0x80808080; }
-
-INLINE float from_e4m3(uint32_t code) { return __uint_as_float((code & 0x80) << 24 | (code & 0x7F) << 20) * 0x1p120f; }
-INLINE float from_e2m1(uint32_t code) { return __uint_as_float((code & 8) << 28 | (code & 7) << 22) * 0x1p126f; }
+INLINE bool holds_nan(uint4 codes) {
+    return holds_nan(codes.x) || holds_nan(codes.y) || holds_nan(codes.z) || holds_nan(codes.w);
+}
 
 // Puts codes 2i and 2i + 1 at the same place of the two halves, so that one shift finds both.
 INLINE uint32_t pair_nibbles(uint32_t codes) {
@@ -28,6 +29,10 @@ struct Row {
         index = blockIdx.x * ITEM_WARPS + warp_index();
         feature = p.first_feature + index * p.feature_step, blocks = p.inputs / 16;
         tile = feature / TILE_FEATURES, w = feature / 32 % 4, g = feature / 4 % 8, f = feature % 4;
+    }
+
+    INLINE int in_tile(const TileWeightsParams& p) const {
+        return p.in_order ? feature % TILE_FEATURES : f / 2 * 64 + w * 16 + f % 2 * 8 + g;
     }
 
     INLINE void store_scale(const TileWeightsParams& p, float scale, bool nan) const {
@@ -50,11 +55,11 @@ INLINE void tile_portable_row(const TileWeightsParams& p, const Row& row) {
             store(piece + 512, load<uint4>(p.values + from * 32 + 16));
         } else if (FORMAT == FORMAT_FP8) {
             const uint4 codes = load<uint4>(p.values + from * 16);
-            nan |= holds_nan(codes.x) || holds_nan(codes.y) || holds_nan(codes.z) || holds_nan(codes.w);
+            nan |= holds_nan(codes);
             store(piece, codes);
         } else {
             const uint2 codes = load<uint2>(p.values + from * 8);
-            nan |= holds_nan(p.block_scales[from]);
+            nan |= holds_nan(uint32_t(p.block_scales[from]));
             store(piece + row.f % 2 * 8, uint2{pair_nibbles(codes.x), pair_nibbles(codes.y)});
             tile[Tile::VALUE_BYTES + (row.w * 32 + lane) * 4 + row.f] = p.block_scales[from];
         }
@@ -92,7 +97,6 @@ KERNEL(tile_e4m3, TileWeightsParams, ITEM_WARPS * 32, 1) {
         divisor = __uint_as_float((int(largest) / 8 + 127 - 12) << 23);
     }
 
-    const int tile_row = row.f / 2 * 64 + row.w * 16 + row.f % 2 * 8 + row.g;
     for (int block = lane_index(); block < row.blocks; block += 32) {
         uint4 codes;
         if (p.format == FORMAT_NVFP4) {
@@ -104,7 +108,30 @@ KERNEL(tile_e4m3, TileWeightsParams, ITEM_WARPS * 32, 1) {
             codes = load<uint4>(p.values + (first + block) * 16);
         }
         byte* const tile = p.tiles + (size_t(row.tile) * (row.blocks / 8) + block / 8) * SM90_TILE_BYTES;
-        store(tile + swizzled<128>(tile_row, block % 8), codes);
+        store(tile + swizzled<128>(row.in_tile(p), block % 8), codes);
     }
     row.store_scale(p, p.scale * divisor, largest == 0x7F);
+}
+
+// Blackwell's steps hold the checkpoint's own codes. Its scales have no sign, so a negative one hands it to its codes.
+KERNEL(tile_steps, TileWeightsParams, ITEM_WARPS * 32, 1) {
+    await_previous_kernel();
+    const Row row(p);
+    if (row.index >= p.rows) return;
+    const int steps = p.inputs / step_inputs(p.format);
+    bool nan = false;
+    for (int half = lane_index(); half < 2 * steps; half += 32) {
+        const size_t from = size_t(row.index) * 2 * steps + half;
+        byte* const block = p.tiles + (size_t(row.tile) * steps + half / 2) * block_bytes(p.format, TILE_FEATURES);
+        uint4 codes = load<uint4>(p.values + 16 * from);
+        if (p.format == FORMAT_NVFP4) {
+            const uint32_t scales = load<uint16_t>(p.block_scales + 2 * from);
+            const uint32_t first = scales & 0x80 ? 0x88888888 : 0, second = scales & 0x8000 ? 0x88888888 : 0;
+            codes = {codes.x ^ first, codes.y ^ first, codes.z ^ second, codes.w ^ second};
+            nan |= holds_nan(scales);
+            store(block + scale_offset(row.in_tile(p), TILE_FEATURES) + half % 2 * 2, uint16_t(scales & 0x7F7F));
+        }
+        store(block + code_offset(row.in_tile(p), half % 2 * 16), codes);
+    }
+    row.store_scale(p, p.scale, nan);
 }

@@ -181,3 +181,25 @@ fn what_cannot_work_is_named_before_any_model_is_loaded() {
         assert!(error.contains(message), "{error}");
     }
 }
+
+#[test]
+fn on_a_spark_the_script_times_both_precisions_and_both_placements() {
+    let programs = tempfile::tempdir().unwrap();
+    let program = |name: &str, body: &str| {
+        // A shell writes it: a file that this process had open for writing could be busy in a child of another test.
+        let write = format!("printf '#!/bin/sh\\n%s\\n' \"$0\" >{name} && chmod +x {name}");
+        succeeds(Command::new("sh").args(["-c", &write, body]).current_dir(programs.path()));
+    };
+    program("hunch", r#"echo "$HUNCH_PRECISION/$HUNCH_WEIGHTS/$HUNCH_GEMMS/$HUNCH_LIMIT $*""#);
+    let runs = |capability: &str, flags: &[&str]| {
+        program("nvidia-smi", &format!("echo {capability}"));
+        let mut script = isolated(Command::new(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("bench.sh")));
+        script.env("PATH", format!("{}:/usr/bin:/bin", programs.path().display())).env_remove("HUNCH_DEVICE");
+        succeeds(script.env("HUNCH_BIN", programs.path().join("hunch")).args(flags))
+    };
+    let all = "w4a4/device/1/ bench\nw4a8/device/1/ bench\nw4a4/mapped/1/0 bench\nw4a8/mapped/1/0 bench\n";
+    assert_eq!(runs("12.1", &[]), all);
+    assert_eq!(runs("12.1", &["--precision=w4a8"]), "/// bench --precision=w4a8\n");
+    assert_eq!(runs("12.1", &["--device", "cpu"]), "/// bench --device cpu\n");
+    assert_eq!(runs("9.0", &[]), "/// bench\n");
+}

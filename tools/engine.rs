@@ -1,6 +1,6 @@
 //! A model that is found, verified, loaded and warm, and turns requests into answers.
 
-use crate::device::{Device, DeviceArgs, DeviceInfo, Loaded};
+use crate::device::{Device, DeviceArgs, DeviceInfo, KernelCheck, Loaded};
 use crate::store::{self, ModelArgs, Source};
 use crate::warmup::{self, Quiz};
 use anyhow::Result;
@@ -102,6 +102,8 @@ pub struct Info {
     pub device: DeviceInfo,
     pub temperatures: TemperatureInfo,
     pub special_tokens: &'static str,
+    /// `None` on a CPU.
+    pub kernel_check: Option<KernelCheck>,
     /// `None` where the warm-up's answers were not graded.
     pub warmup_check: Option<warmup::Verdict>,
 }
@@ -159,6 +161,9 @@ struct Cold {
     limits: Limits,
     quiz: Quiz,
     max_pass_rows: usize,
+    /// What passed the check of its kernels.
+    device: Device,
+    kernel_check: Option<KernelCheck>,
     loaded: Loaded,
 }
 
@@ -173,15 +178,16 @@ impl Cold {
             Quiz::plain(family, tokenizer)?
         };
         let max_pass_rows = limits.max_pass_rows().max(quiz.max_pass_rows());
+        let (device, kernel_check) = device.checked(model, max_pass_rows)?;
         let loaded = device.load(model, max_pass_rows)?;
-        Ok(Self { checkpoint, limits, quiz, max_pass_rows, loaded })
+        Ok(Self { checkpoint, limits, quiz, max_pass_rows, device, kernel_check, loaded })
     }
 }
 
 impl Engine {
     /// Downloads the model if need be. Progress and warnings go to standard error.
     pub fn start(args: &EngineArgs) -> Result<Self> {
-        let device = Device::choose(&args.device)?;
+        let device = Device::choose(&args.device, args.model.cache.root())?;
         let source = store::resolve(&args.model, device.gpu().map(|gpu| gpu.capacity_bytes))?;
         eprintln!("loading {} on {}", source.name, device.gpu().map_or("the CPU".into(), |gpu| gpu.name));
         let (verified, cold) = std::thread::scope(|scope| {
@@ -196,8 +202,13 @@ impl Engine {
             limits,
             quiz,
             max_pass_rows,
+            device,
+            kernel_check,
             loaded,
         } = cold?;
+        if device.gpu().is_some_and(|gpu| gpu.integrated) {
+            hunch_checkpoint::evict_shards(&source.dir);
+        }
 
         let fallback = device.fallback().map(|device| move || device.load(&model, max_pass_rows));
         let (loaded, warmup_check) = quiz.warm_up(loaded, fallback, &mut std::io::stderr())?;
@@ -216,6 +227,7 @@ impl Engine {
             device: loaded.info,
             temperatures: TemperatureInfo::new(&family, temperatures),
             special_tokens: args.special_tokens.name(),
+            kernel_check,
             warmup_check,
         };
         if let Some(caveat) = info.caveat() {

@@ -21,7 +21,7 @@ pub fn hide(flag: clap::Arg, names: &[&str]) -> clap::Arg {
 
 impl Args {
     pub fn obtain(&self, mode: Mode) -> Result<Source> {
-        let gpu = if self.model.model.is_none() { Device::choose(&self.device)?.gpu() } else { None };
+        let gpu = if self.model.model.is_none() { Device::choose(&self.device, None)?.gpu() } else { None };
         self.model.obtain(gpu.map(|gpu| gpu.capacity_bytes), mode)
     }
 }

@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Result<()> {
     fs::create_dir_all(&args.out).with_context(|| format!("cannot create {}", args.out.display()))?;
     let [inputs, output, logits] = ["inputs", "output", "logits"].map(|name| Dump::create(&args.out, name));
     let tracer = Tracer { pass, inputs: inputs?, output: output?, logits: logits? };
-    let device = Device::choose(&args.device)?.load_for(tracer, &model, rows)?;
+    let device = Device::choose(&args.device, None)?.load_for(tracer, &model, rows)?;
     println!("{}", json!({"device": device, "shapes": shapes}));
     Ok(())
 }

@@ -17,15 +17,18 @@ INLINE void wgmma_finish(float (&d)[SUMS]) {
 }
 
 // The descriptors and the flag are listed as outputs only so that they are %0 to %2 at every width.
-#define WGMMA_E4M3(N)                                                                                  \
-    INLINE void wgmma_e4m3(float (&d)[N / 2], uint64_t a, uint64_t b, int accumulate) {                \
-        asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0;\n"                                         \
-                     "wgmma.mma_async.sync.aligned.m64n" #N "k32.f32.e4m3.e4m3 {" NAMES_##N "}, "      \
-                     "%0, %1, p, 1, 1; }"                                                              \
-                     : "+l"(a), "+l"(b), "+r"(accumulate), SUMS_##N);                                  \
+#define WGMMA_E4M3(N)                                                                   \
+    INLINE void wgmma_e4m3(float (&d)[N / 2], uint64_t a, uint64_t b, int accumulate) { \
+        asm volatile(                                                                   \
+            "{ .reg .pred p; setp.ne.b32 p, %2, 0;\n"                                   \
+            "wgmma.mma_async.sync.aligned.m64n" #N "k32.f32.e4m3.e4m3 {" NAMES_##N      \
+            "}, "                                                                       \
+            "%0, %1, p, 1, 1; }"                                                        \
+            : "+l"(a), "+l"(b), "+r"(accumulate), SUMS_##N);                            \
     }
-#define EIGHT_SUMS(i) \
-    "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+#define EIGHT_SUMS(i)                                                                                           \
+    "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), \
+        "+f"(d[i + 7])
 
 #define NAMES_16 "%3,%4,%5,%6,%7,%8,%9,%10"
 #define NAMES_32 NAMES_16 ",%11,%12,%13,%14,%15,%16,%17,%18"

@@ -4,6 +4,7 @@
 // EMULATED_CARD is "name,major,minor,multiprocessors,integrated,free bytes,CUDA version".
 #include <dlfcn.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -14,7 +15,15 @@
 
 namespace {
 
-enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, NOT_FOUND = 500 };
+enum {
+    SUCCESS = 0,
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    NO_DEVICE = 100,
+    NOT_FOUND = 500,
+    LAUNCH_FAILED = 719,
+    NOT_SUPPORTED = 801
+};
 constexpr size_t GUARD_BYTES = 1 << 20;
 
 struct {
@@ -26,6 +35,8 @@ struct {
 
 std::map<char*, size_t> allocations;
 size_t allocated;
+// After a trap, the process never gets to use the card again.
+int sticky_error;
 
 struct LaunchConfig {
     unsigned grid[3], block[3], shared_bytes;
@@ -48,8 +59,9 @@ extern "C" {
 
 int cuInit(unsigned) {
     const char* const text = getenv("EMULATED_CARD");
-    const int fields = !text ? 0 : sscanf(text, "%63[^,],%d,%d,%d,%d,%zu,%d", card.name, &card.major, &card.minor,
-                                          &card.multiprocessors, &card.integrated, &card.free_bytes, &card.version);
+    const int fields = !text ? 0
+                             : sscanf(text, "%63[^,],%d,%d,%d,%d,%zu,%d", card.name, &card.major, &card.minor,
+                                      &card.multiprocessors, &card.integrated, &card.free_bytes, &card.version);
     return fields == 7 ? SUCCESS : NO_DEVICE;
 }
 
@@ -60,8 +72,8 @@ int cuDeviceGetName(char* name, int bytes, int) { return snprintf(name, bytes, "
 
 int cuDeviceGetAttribute(int* value, int attribute, int) {
     // A small L2 makes even small GEMMs work in bands.
-    const std::map<int, int> known = {
-        {16, card.multiprocessors}, {18, card.integrated}, {38, 128 << 10}, {75, card.major}, {76, card.minor}};
+    const std::map<int, int> known = {{16, card.multiprocessors}, {18, card.integrated}, {38, 128 << 10},
+                                      {75, card.major},           {76, card.minor},      {100, card.integrated}};
     return known.count(attribute) ? (*value = known.at(attribute), SUCCESS) : INVALID_VALUE;
 }
 
@@ -75,7 +87,8 @@ int cuMemGetInfo_v2(size_t* free, size_t* total) {
 int cuMemAlloc_v2(char** address, size_t wanted) {
     if (!card.integrated && allocated + wanted > card.free_bytes) return OUT_OF_MEMORY;
     const size_t bytes = round_up(wanted, 16), pages = round_up(bytes, GUARD_BYTES);
-    char* const start = static_cast<char*>(mmap(nullptr, pages + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    char* const start =
+        static_cast<char*>(mmap(nullptr, pages + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     if (start == MAP_FAILED || mprotect(start + GUARD_BYTES, pages, PROT_READ | PROT_WRITE)) return OUT_OF_MEMORY;
     *address = start + GUARD_BYTES + pages - bytes;
     allocations[*address] = bytes, allocated += bytes;
@@ -89,7 +102,17 @@ int cuMemFree_v2(char* address) {
     return SUCCESS;
 }
 
-int cuMemHostAlloc(void** address, size_t bytes, unsigned) { return (*address = malloc(bytes)) ? SUCCESS : OUT_OF_MEMORY; }
+// An integrated card refuses, as a Spark has been seen to, and reads the range all the same.
+int cuMemHostRegister_v2(char* start, size_t bytes, unsigned) {
+    allocations[start] = bytes;
+    return card.integrated ? NOT_SUPPORTED : SUCCESS;
+}
+int cuMemHostUnregister(char* start) { return allocations.erase(start) ? SUCCESS : INVALID_VALUE; }
+int cuMemHostGetDevicePointer_v2(void** address, void* start, unsigned) { return *address = start, SUCCESS; }
+
+int cuMemHostAlloc(void** address, size_t bytes, unsigned) {
+    return (*address = malloc(bytes)) ? SUCCESS : OUT_OF_MEMORY;
+}
 int cuMemFreeHost(void* address) { return free(address), SUCCESS; }
 
 int cuMemsetD8Async(void* to, unsigned char value, size_t bytes, void*) {
@@ -102,13 +125,17 @@ int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void*) {
     return machine::check_global(from, bytes), memcpy(to, from, bytes), SUCCESS;
 }
 
-// EMULATED_FAULT names kernels, by the start of their names, that do nothing.
+// EMULATED_FAULT is "wrong", "trap" or "stall", a colon, and how the names of the faulty kernels start.
 int cuModuleGetFunction(machine::Kernel* kernel, void*, const char* name) {
     Dl_info self;
     dladdr(reinterpret_cast<void*>(&cuInit), &self);
     *kernel = reinterpret_cast<machine::Kernel>(dlsym(dlopen(self.dli_fname, RTLD_NOW), name));
-    const char* const broken = getenv("EMULATED_FAULT");
-    if (broken && strncmp(name, broken, strlen(broken)) == 0) *kernel = [](const void*) {};
+    const char *const fault = getenv("EMULATED_FAULT"), *const colon = fault ? strchr(fault, ':') : nullptr;
+    if (colon && strncmp(name, colon + 1, strlen(colon + 1)) == 0) {
+        if (*fault == 'w') *kernel = [](const void*) {};
+        if (*fault == 't') *kernel = [](const void*) { sticky_error = LAUNCH_FAILED; };
+        if (*fault == 's') *kernel = [](const void*) { sleep(120); };
+    }
     return *kernel ? SUCCESS : NOT_FOUND;
 }
 
@@ -125,7 +152,7 @@ int cuLaunchKernelEx(const LaunchConfig* config, machine::Kernel kernel, void** 
 // Work is done as it is queued, so these have nothing to do.
 int cuDevicePrimaryCtxRetain(void**, int) { return SUCCESS; }
 int cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
-int cuCtxSetCurrent(void*) { return SUCCESS; }
+int cuCtxSetCurrent(void*) { return sticky_error; }
 int cuStreamCreate(void**, unsigned) { return SUCCESS; }
 int cuStreamSynchronize(void*) { return SUCCESS; }
 int cuStreamDestroy_v2(void*) { return SUCCESS; }

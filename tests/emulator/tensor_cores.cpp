@@ -15,7 +15,9 @@ const auto E4M3 = [] {
 // A register holds EACH values.
 template <int EACH>
 void multiply(MmaLane<EACH>* const* lanes) {
-    const auto value = [](uint32_t word, int e) { return EACH == 2 ? from_bf16(word >> 16 * e) : E4M3[word >> 8 * e & 255]; };
+    const auto value = [](uint32_t word, int e) {
+        return EACH == 2 ? from_bf16(word >> 16 * e) : E4M3[word >> 8 * e & 255];
+    };
     float a[8 * EACH][16], b[8][8 * EACH], d[8][16] = {};
     for (int lane = 0; lane < 32; lane++) {
         const int g = lane / 4, k = lane % 4 * EACH;

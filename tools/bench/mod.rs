@@ -2,6 +2,7 @@
 
 mod client;
 mod filler;
+mod gemms;
 mod items;
 mod jevbench;
 mod metrics;

@@ -21,6 +21,9 @@ pub struct Args {
     /// Where on this machine to look for a running server
     #[arg(long, env = "HUNCH_PORT", default_value_t = serve::DEFAULT_PORT)]
     port: u16,
+    /// First time each GEMM on its own, against the card's measured peaks
+    #[arg(long, env = "HUNCH_GEMMS", conflicts_with = "url", value_parser = clap::builder::BoolishValueParser::new())]
+    gemms: bool,
     #[command(flatten)]
     settings: Settings,
 }
@@ -91,7 +94,7 @@ impl Target {
             }
             return Target::at(Client::new(&url)?);
         }
-        if !is_synthetic && given.is_empty() {
+        if !is_synthetic && !args.gemms && given.is_empty() {
             let running = Client::new(&format!("http://127.0.0.1:{}", args.port))?;
             if running.get("/health").is_ok() {
                 eprintln!("using the server that is running at {}", running.url);
@@ -103,11 +106,14 @@ impl Target {
         let scratch = scratch.context("cannot make a folder for the random weights. Check TMPDIR")?;
         if let Some(scratch) = &scratch {
             ensure!(
-                is_tiny || Device::choose(&engine.device)?.gpu().is_some(),
+                is_tiny || Device::choose(&engine.device, None)?.gpu().is_some(),
                 "without a GPU the full-size model would take days over these prompts.\nAdd --tiny, or give --model a \
                  folder from `hunch synth`."
             );
             engine.model.model = Some(synthesize(scratch.path(), is_tiny)?);
+        }
+        if args.gemms {
+            super::gemms::run(&engine.model, &engine.device)?;
         }
         Target::at(start(engine)?)
     }

@@ -25,7 +25,7 @@ class Weight:
         return self.scale is not None
 
     def under(self, precision: str) -> Tensor:
-        """The weight as `exact` or `w4a8` multiplies it."""
+        """The weight as that precision multiplies it. Only `w4a8`, in Hopper's way, rounds it again."""
         if self.scale is None:
             return self.values
         if precision == "w4a8" and self.block_scales is not None:

@@ -22,6 +22,7 @@ from torch import Tensor
 from traces import QUESTION_ROWS, STATE_ROWS, Fork, Trace, run_traces
 
 LARGEST_RATIO = 2.0
+PRECISIONS = ["exact", "w4a8", "w4a8-two-terms", "w4a4"]
 
 
 @dataclass
@@ -135,7 +136,7 @@ def main() -> int:
     parser.add_argument("--hunch", default="target/release/hunch", help="the binary")
     parser.add_argument("--device", default="cuda", help="cpu or cuda[:N], for both hunch and torch")
     parser.add_argument("--kernels", default="auto", help="hunch's --kernels")
-    parser.add_argument("--precisions", nargs="+", choices=["exact", "w4a8"], default=["exact", "w4a8"])
+    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=["exact", "w4a8"])
     parser.add_argument("--out", type=Path, help="write every figure here, as JSON")
     arguments = parser.parse_args()
 

@@ -1,5 +1,6 @@
 """transformers' decoder layers, built one at a time around weights that are already on the device."""
 
+import functools
 import inspect
 
 import formats
@@ -13,6 +14,8 @@ from transformers.models.qwen3_5 import modeling_qwen3_5 as qwen
 # Where FLA is installed transformers takes its kernels, which round inside and take long to compile.
 qwen.torch_chunk_gated_delta_rule = inspect.unwrap(qwen.torch_chunk_gated_delta_rule)
 qwen.causal_conv1d_fn = inspect.unwrap(qwen.causal_conv1d_fn)
+
+NVFP4_TERMS = {"w4a4": 1, "w4a8-two-terms": 2}
 
 
 class Layers:
@@ -38,9 +41,11 @@ class Layers:
             {name: w.under(self.precision).to(self.dtype) for name, w in weights.items()}, assign=True
         )
         for name, weight in weights.items():
-            if self.precision == "w4a8" and weight.is_quantized:
+            if self.precision != "exact" and weight.is_quantized:
+                terms = NVFP4_TERMS.get(self.precision) if weight.block_scales is not None else None
+                rounded = functools.partial(formats.round_rows_nvfp4, terms=terms) if terms else formats.round_rows
                 projection = layer.get_submodule(name.removesuffix(".weight"))
-                projection.register_forward_pre_hook(lambda _, inputs: formats.round_rows(inputs[0]))
+                projection.register_forward_pre_hook(lambda _, inputs, rounded=rounded: rounded(inputs[0]))
         mask = self.mask if layer.block_type == "full_attention" else None
         outputs = (layer(residual[self.fork.sources].to(self.dtype), self.turns, mask) for residual in residuals)
         return [output.flatten(0, 1)[self.fork.places].float() for output in outputs]

@@ -72,8 +72,9 @@ def run_traces(command: list[str], folder: Path, precisions: list[str], fork: Fo
         if run.returncode != 0:
             raise SystemExit(f"error: hunch trace failed for {precision}, with status {run.returncode}")
         report = json.loads(reports[precision])
-        if report["device"]["precision"] != precision:
-            raise SystemExit(f"error: {precision} was asked for, but hunch ran {report['device']['precision']}")
+        ran = "w4a8-two-terms" if report["device"]["way"] == "two-nvfp4-terms" else report["device"]["precision"]
+        if ran != precision:
+            raise SystemExit(f"error: {precision} was asked for, but hunch ran {ran}")
         tensors = {
             name: torch.from_numpy(numpy.fromfile(scratch / precision / f"{name}.f32", dtype="<f4")).view(shape)
             for name, shape in report["shapes"].items()

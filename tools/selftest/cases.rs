@@ -1,9 +1,10 @@
 //! The self-test's random models and ragged passes.
 
-use crate::synth::{Formats, random_model};
+use crate::synth::{Formats, QWEN_27B, random_model};
 use anyhow::Result;
 use hunch_checkpoint::LayerKind::{self, Attention, Delta};
-use hunch_core::model::{Geometry, Model};
+use hunch_core::formats::Format;
+use hunch_core::model::{CONV_TAPS, Geometry, Mixer, Model};
 use hunch_core::pass::{Mask, Pass};
 
 const VOCABULARY: usize = 251;
@@ -18,20 +19,6 @@ pub struct Case {
     formats: Formats,
     pub requests: &'static [Request],
 }
-
-const D3_ULTRA: Geometry = Geometry {
-    hidden: 5120,
-    intermediate: 17408,
-    norm_epsilon: 1e-6,
-    query_heads: 24,
-    key_heads: 4,
-    head_width: 256,
-    rotary_width: 64,
-    rope_theta: 1e7,
-    gated_attention: true,
-    delta_key_heads: 16,
-    delta_value_heads: 48,
-};
 
 const BOTH_WAYS: Mask = Mask::Bidirectional;
 const FORKED: Request = &[(131, None, BOTH_WAYS), (1, Some(0), BOTH_WAYS), (37, Some(0), BOTH_WAYS)];
@@ -49,7 +36,7 @@ pub const SMALL: [Case; 2] = [
             key_heads: 1,
             delta_key_heads: 1,
             delta_value_heads: 3,
-            ..D3_ULTRA
+            ..QWEN_27B
         },
         layers: &[Attention, Delta, Attention],
         formats: Formats::NVFP4,
@@ -64,7 +51,7 @@ pub const SMALL: [Case; 2] = [
             key_heads: 2,
             delta_key_heads: 2,
             delta_value_heads: 4,
-            ..D3_ULTRA
+            ..QWEN_27B
         },
         layers: &[Attention, Delta],
         formats: Formats::BF16,
@@ -74,15 +61,96 @@ pub const SMALL: [Case; 2] = [
 
 pub const LARGE: Case = Case {
     name: "two layers of the 27B",
-    geometry: D3_ULTRA,
+    geometry: QWEN_27B,
     layers: &[Attention, Delta],
     formats: Formats::NVFP4,
     requests: &[LONG, CAUSAL],
 };
 
+pub const LARGE_BF16: Case = Case { name: "two layers of the 27B in BF16", formats: Formats::BF16, ..LARGE };
+
 impl Case {
     pub fn model(&self) -> Result<Model> {
         random_model(self.geometry, self.layers, self.formats, VOCABULARY, 19, 1)
+    }
+}
+
+/// Makes each row of DeltaNet's output depend on that row's input alone, to the bit.
+pub fn without_memory(mut model: Model) -> Model {
+    for layer in &mut model.layers {
+        if let Mixer::Delta(delta) = &mut layer.mixer {
+            delta.conv.chunks_mut(CONV_TAPS).for_each(|taps| taps[..CONV_TAPS - 1].fill(0.0));
+            delta.decay_rate.fill(1.0);
+            delta.dt_bias.fill(1e5);
+        }
+    }
+    model
+}
+
+/// What the start-up check needs to know of a model.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Likeness {
+    hidden: usize,
+    intermediate: usize,
+    mixer: Format,
+    mlp: Format,
+}
+
+impl Likeness {
+    /// One for each pair of formats that the model has.
+    pub fn of(model: &Model) -> Vec<Self> {
+        let Geometry { hidden, intermediate, .. } = model.geometry;
+        let mut all = Vec::new();
+        for [input, output, gate_up, down] in
+            model.layers.iter().map(|layer| layer.projections().map(|stack| stack.format()))
+        {
+            for likeness in
+                [(input, gate_up), (output, down)].map(|(mixer, mlp)| Self { hidden, intermediate, mixer, mlp })
+            {
+                if !all.contains(&likeness) {
+                    all.push(likeness);
+                }
+            }
+        }
+        all
+    }
+
+    /// Every kind of kernel at a small size; and one layer with the model's own hidden size, and an MLP wide enough
+    /// to give a Spark's blocks several tiles each.
+    pub fn cases(self) -> [Case; 2] {
+        let formats = Formats { mixer: self.mixer, mlp: self.mlp };
+        let geometry = Geometry { hidden: self.hidden, intermediate: self.intermediate.min(2176), ..SMALL[0].geometry };
+        [
+            Case { name: "small", formats, layers: &[Attention, Delta], ..SMALL[0] },
+            Case { name: "large", formats, layers: &[Delta], geometry, requests: &[] },
+        ]
+    }
+}
+
+impl std::fmt::Display for Likeness {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{},{},{:?},{:?}", self.hidden, self.intermediate, self.mixer, self.mlp)
+    }
+}
+
+impl std::str::FromStr for Likeness {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let format =
+            |name: &str| [Format::Bf16, Format::Fp8, Format::Nvfp4].into_iter().find(|f| format!("{f:?}") == name);
+        let width =
+            |text: &str| text.parse::<u16>().ok().map(usize::from).filter(|&width| width > 0 && width % 128 == 0);
+        let parse = || {
+            let [hidden, intermediate, mixer, mlp] = text.split(',').collect::<Vec<_>>()[..] else { return None };
+            Some(Self {
+                hidden: width(hidden)?,
+                intermediate: width(intermediate)?,
+                mixer: format(mixer)?,
+                mlp: format(mlp)?,
+            })
+        };
+        parse().ok_or("expected two widths and two formats, such as 5120,17408,Fp8,Nvfp4")
     }
 }
 

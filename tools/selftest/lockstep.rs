@@ -1,137 +1,98 @@
-//! Checks a GPU pass operation by operation. The CPU repeats each from the GPU's own inputs, so errors do not
-//! add up and a fault names its kernel.
+//! Checks a GPU operation by operation. The CPU repeats each from the GPU's own inputs, so errors do not add up and
+//! a fault names its kernel.
 
+use super::error;
+use super::script::{PERIOD, Script};
 use super::watched::{Operation, Outcome, Watched, Watcher};
 use hunch_core::Result;
 use hunch_core::backend::{Backend, Buffer};
-use hunch_core::formats::{E4M3_MAX, Precision};
-use hunch_core::forward::{Forward, Runner};
-use hunch_core::pass::Pass;
+use hunch_core::forward::Forward;
 use hunch_cpu::Cpu;
-use hunch_cuda::Cuda;
+use hunch_cuda::{Cuda, Encoding};
 use rayon::prelude::*;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
-/// The worst value of each operation, by [`worst_error`].
-pub type Errors = BTreeMap<Operation, f32>;
-
-/// Rounding to BF16 moves a value by at most this part of itself.
-const BF16: f32 = 1.0 / 256.0;
-
-pub fn tolerance(operation: Operation, precision: Precision) -> f32 {
-    // An FP8 MMA cuts each of 128 terms 13 bits below the largest: 128 / 2^13 at worst, and a product has two sums.
-    let fp8_sum = if precision == Precision::Exact { 0.0 } else { 1.0 / 64.0 };
-    match operation {
-        Operation::GatherReads => 0.0,
-        // FP32 sums in another order.
-        Operation::Logits => 1e-4,
-        // FP32 arithmetic, rounded once.
-        Operation::Embed | Operation::Norm | Operation::StoreKeys => BF16,
-        Operation::Project | Operation::ProjectAdd => BF16 + fp8_sum,
-        Operation::ProjectGated => BF16 + 2.0 * fp8_sum,
-        // Their MMAs take queries, keys, probabilities, states and updates that were each rounded.
-        Operation::Attend => 4.0 * BF16,
-        Operation::Delta => 8.0 * BF16,
-    }
-}
-
-/// The largest difference, as a part of the value's own size plus what is usual for its row and column, so that an
-/// outlier channel hides nothing. If `got` is quantized, what E4M3 may cost is allowed for first.
-///
-/// A mixer's head can all but cancel, which magnifies any rounding, so mixers are judged by their worst row's mean.
-fn worst_error(operation: Operation, got: &[f32], wanted: &[f32], width: usize, quantized: bool) -> f32 {
-    let mut column_means = vec![0.0; width];
-    for row in wanted.chunks(width) {
-        column_means.iter_mut().zip(row).for_each(|(mean, value)| *mean += value.abs() / (wanted.len() / width) as f32);
-    }
-    let row_error = |(got, wanted): (&[f32], &[f32])| {
-        let mut sizes: Vec<_> = wanted.iter().map(|value| value.abs()).collect();
-        let half_subnormal = sizes.iter().fold(0.0, |a, &b| b.max(a)) / E4M3_MAX / 1024.0;
-        let median = *sizes.select_nth_unstable_by(width / 2, f32::total_cmp).1;
-        let errors = got.iter().zip(wanted).zip(&column_means).map(|((got, wanted), column_mean)| {
-            let allowed = if quantized { half_subnormal.max(wanted.abs() / 16.0) } else { 0.0 };
-            let error =
-                ((got - wanted).abs() - allowed) / (wanted.abs() + median.max(*column_mean) + f32::MIN_POSITIVE);
-            if error.is_nan() { f32::INFINITY } else { error.max(0.0) }
-        });
-        match operation {
-            Operation::Attend | Operation::Delta => errors.sum::<f32>() / width as f32,
-            _ => errors.fold(0.0, f32::max),
-        }
-    };
-    got.par_chunks(width).zip(wanted.par_chunks(width)).map(row_error).reduce(|| 0.0, f32::max)
-}
-
+/// What one operation left on the GPU.
 struct Record {
     values: Option<Vec<f32>>,
     quantized: Option<Vec<f32>>,
+    encoding: Option<Encoding>,
 }
 
-struct Recorder<'a>(&'a mut VecDeque<Record>);
-
-impl Watcher<Cuda> for Recorder<'_> {
-    fn see(&mut self, gpu: &mut Cuda, work: &mut hunch_cuda::Work, outcome: Outcome) -> Result<()> {
+impl Record {
+    fn read(gpu: &mut Cuda, work: &hunch_cuda::Work, outcome: &Outcome) -> Result<Self> {
+        let encoding = gpu.latest_encoding().filter(|_| matches!(outcome.buffer, Buffer::Normed | Buffer::Mixed));
         let mut read = |buffer| gpu.inspect(work, outcome.panel, buffer, outcome.columns.end);
-        let feeds_a_projection = matches!(outcome.buffer, Buffer::Normed | Buffer::Mixed);
-        let quantized = if feeds_a_projection { read(Buffer::Quantized)? } else { None };
-        self.0.push_back(Record { values: read(outcome.buffer)?, quantized });
-        Ok(())
+        let quantized = if encoding.is_some() { read(Buffer::Quantized)? } else { None };
+        Ok(Self { values: read(outcome.buffer)?, quantized, encoding })
     }
 }
 
-struct Checker<'a> {
-    records: VecDeque<Record>,
-    errors: &'a mut Errors,
+/// A script's run on the GPU, and how it compared.
+pub struct Compared {
+    pub logits: Vec<f32>,
+    /// The worst of each operation, by [`error::worst`].
+    pub errors: BTreeMap<Operation, f32>,
+    records: Vec<Record>,
 }
 
-fn note(errors: &mut Errors, operation: Operation, error: f32) {
-    let worst = errors.entry(operation).or_default();
-    *worst = worst.max(error);
+fn watch<B: Backend>(forward: &mut Forward<B>, script: &Script, watcher: impl Watcher<B>) -> Result<Vec<f32>>
+where
+    B::Matrix: Clone,
+    B::Vector: Clone,
+{
+    let backend = Watched { backend: &mut forward.backend, watcher, geometry: forward.model.geometry };
+    script.run(Forward { backend, model: forward.model.clone() })
 }
 
-impl Watcher<Cpu> for Checker<'_> {
-    fn see(&mut self, cpu: &mut Cpu, work: &mut hunch_cpu::Work, outcome: Outcome) -> Result<()> {
+pub fn compare(gpu: &mut Forward<Cuda>, cpu: &mut Forward<Cpu>, script: &Script) -> Result<Compared> {
+    let mut records = Vec::new();
+    let logits = watch(gpu, script, |gpu: &mut Cuda, work: &mut hunch_cuda::Work, outcome: Outcome| {
+        Record::read(gpu, work, &outcome).map(|record| records.push(record))
+    })?;
+
+    let (mut errors, mut next) = (BTreeMap::<_, f32>::new(), records.iter());
+    cpu.backend.set_panel_rows(gpu.backend.panel_rows());
+    let wanted = watch(cpu, script, |cpu: &mut Cpu, work: &mut hunch_cpu::Work, outcome: Outcome| {
         let Outcome { operation, panel, buffer, columns } = outcome;
-        let record = self.records.pop_front().expect("both back ends run the same operations");
+        let record = next.next().expect("both back ends run the same operations");
         let written = |rows: &[f32]| -> Vec<f32> {
             rows.chunks(columns.end).flat_map(|row| &row[columns.clone()]).copied().collect()
         };
         let wanted = written(&cpu.inspect(work, panel, buffer, columns.end)?.expect("the CPU keeps every result"));
-        for (buffer, got) in [(buffer, record.values), (Buffer::Quantized, record.quantized)] {
+        for (buffer, got, encoding) in
+            [(buffer, &record.values, None), (Buffer::Quantized, &record.quantized, record.encoding)]
+        {
             let Some(got) = got else { continue };
-            note(
-                self.errors,
-                operation,
-                worst_error(operation, &written(&got), &wanted, columns.len(), buffer == Buffer::Quantized),
-            );
-            cpu.overwrite(work, panel, buffer, columns.end, &got);
+            let worst = errors.entry(operation).or_default();
+            *worst = worst.max(error::worst(operation, &written(got), &wanted, columns.len(), encoding));
+            cpu.overwrite(work, panel, buffer, columns.end, got);
         }
         Ok(())
+    })?;
+    if !wanted.is_empty() {
+        errors.insert(Operation::Logits, error::worst(Operation::Logits, &logits, &wanted, cpu.model.codes(), None));
     }
+    Ok(Compared { logits, errors, records })
 }
 
-/// Runs `pass` on both, raises `errors` to what it finds, and returns the GPU's logits.
-pub fn compare(gpu: &mut Forward<Cuda>, cpu: &mut Forward<Cpu>, pass: &Pass, errors: &mut Errors) -> Result<Vec<f32>> {
-    let (geometry, mut records) = (gpu.model.geometry, VecDeque::new());
-    let backend = Watched { backend: &mut gpu.backend, watcher: Recorder(&mut records), geometry };
-    let got = Forward { backend, model: gpu.model.clone() }.run(pass.clone())?;
-
-    cpu.backend.set_panel_rows(gpu.backend.panel_rows());
-    let backend = Watched { backend: &mut cpu.backend, watcher: Checker { records, errors }, geometry };
-    let wanted = Forward { backend, model: cpu.model.clone() }.run(pass.clone())?;
-    note(errors, Operation::Logits, worst_error(Operation::Logits, &got, &wanted, cpu.model.codes(), false));
-    Ok(got)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn one_wrong_value_shows_beside_an_outlier() {
-        let wanted = [1000.0, 1.0, -1.0, 1.0];
-        assert_eq!(worst_error(Operation::Norm, &[1000.0, 1.0, 0.0, 1.0], &wanted, 4, false), 0.5);
-        assert_eq!(worst_error(Operation::Norm, &[1000.0, 1.0625, -1.0, 1.0], &wanted, 4, true), 0.0);
-        assert_eq!(worst_error(Operation::Norm, &[1000.0, f32::NAN, -1.0, 1.0], &wanted, 4, true), f32::INFINITY);
-    }
+/// The operations in which some of `rows` rows differs, in any bit, from its token's row in `known`, which is a run of
+/// `Script::Projections(PERIOD)`. So every value of a large GEMM has a known answer, at the cost of a small reference.
+pub fn departures(gpu: &mut Forward<Cuda>, known: &Compared, rows: usize) -> Result<BTreeSet<Operation>> {
+    let (mut departures, mut next) = (BTreeSet::new(), known.records.iter());
+    watch(gpu, &Script::Projections(rows), |gpu: &mut Cuda, work: &mut hunch_cuda::Work, outcome: Outcome| {
+        let (got, known) =
+            (Record::read(gpu, work, &outcome)?, next.next().expect("both runs have the same operations"));
+        let repeats = |got: &Option<Vec<f32>>, known: &Option<Vec<f32>>| match (got, known) {
+            (Some(got), Some(known)) => {
+                got.par_chunks(PERIOD * outcome.columns.end).all(|rows| known.starts_with(rows))
+            }
+            (got, known) => got == known,
+        };
+        if !repeats(&got.values, &known.values) || !repeats(&got.quantized, &known.quantized) {
+            departures.insert(outcome.operation);
+        }
+        Ok(())
+    })?;
+    Ok(departures)
 }

@@ -1,29 +1,44 @@
 //! `hunch selftest`: every kernel against the CPU's reference, on this card.
 
 mod cases;
+mod error;
 mod lockstep;
+mod script;
 mod watched;
 
-use crate::device::{Device, DeviceArgs};
+pub use cases::Likeness;
+
+use crate::device::{self, Device, DeviceArgs, Placement};
 use crate::kernels::IMAGES;
+use crate::store::CacheArgs;
 use anyhow::{Result, bail};
 use cases::Case;
 use hunch_core::formats::Precision;
 use hunch_core::forward::{Forward, Runner};
 use hunch_core::model::Model;
 use hunch_core::pass::Pass;
-use hunch_cuda::{Card, Cuda, Settings};
+use hunch_cpu::Cpu;
+use hunch_cuda::{Cuda, Settings, Suite};
+use lockstep::Compared;
+use script::{PERIOD, Script};
 
-/// Holds every case's pass in one panel.
-const PANEL_ROWS: usize = 2048;
+const FULL_SIZE_ROWS: [usize; 5] = [1, 33, 288, 1100, 4128];
+/// The SMs of a DGX Spark and of an RTX PRO 6000.
+const FULL_SIZE_BLOCKS: [Option<usize>; 2] = [Some(48), Some(188)];
+const START_UP_ROWS: usize = 300;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     device: DeviceArgs,
+    #[command(flatten)]
+    cache: CacheArgs,
     /// Leave out the layers of full size.
-    #[arg(long, env = "HUNCH_QUICK")]
+    #[arg(long, env = "HUNCH_QUICK", value_parser = clap::builder::BoolishValueParser::new())]
     quick: bool,
+    /// Run the start-up check for a model like this, and end as soon as standard input does.
+    #[arg(long, hide = true)]
+    start_up: Vec<Likeness>,
 }
 
 #[derive(Default)]
@@ -43,33 +58,38 @@ impl Report {
         let same = got.iter().map(|x| x.to_bits()).eq(wanted.iter().map(|x| x.to_bits()));
         self.line(same, &format!("same bits {how}"));
     }
+
+    /// Passes if nothing is listed.
+    fn same_bits_but(&mut self, how: &str, exceptions: &[String]) {
+        let but = if exceptions.is_empty() { String::new() } else { format!(", but for {}", exceptions.join("; ")) };
+        self.line(exceptions.is_empty(), &format!("same bits {how}{but}"));
+    }
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let Device::Cuda { card, precision, .. } = Device::choose(&args.device)? else {
+    if !args.start_up.is_empty() {
+        std::thread::spawn(|| {
+            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            std::process::abort();
+        });
+    }
+    hunch_cuda::keep_cards_open();
+    let Device::Cuda(cuda) = Device::choose(&args.device, args.cache.root())? else {
         bail!("the self-test checks GPU kernels against the CPU, and no GPU is in use.");
     };
-    let version = env!("CARGO_PKG_VERSION");
+    let (version, card) = (env!("CARGO_PKG_VERSION"), &cuda.card);
     println!(
-        "hunch {version} on {} ({}, {} SMs), driver {}",
+        "hunch {version} on {} ({} SMs), driver {}, weights {}",
         card.name,
-        card.target()?,
         card.multiprocessors,
-        card.driver()
+        card.driver(),
+        cuda.placement
     );
-    // Unless one is named, the fallback is checked too.
-    let mut precisions = vec![precision];
-    if args.device.precision.is_none() && precision != Precision::Exact {
-        precisions.push(Precision::Exact);
-    }
 
     let mut report = Report::default();
-    for case in cases::SMALL.iter().chain((!args.quick).then_some(&cases::LARGE)) {
-        let model = case.model()?;
-        for &precision in if model.is_quantized() { &precisions[..] } else { &[Precision::Exact] } {
-            println!("{}, {}", case.name, precision.name());
-            check(&card, case, &model, precision, &mut report)?;
-        }
+    match &args.start_up[..] {
+        [] => check_all(&cuda, args, &mut report)?,
+        likenesses => likenesses.iter().try_for_each(|likeness| check_start_up(&cuda, *likeness, &mut report))?,
     }
     if report.failures > 0 {
         bail!("{} of {} checks failed. Please report this output as a bug.", report.failures, report.checks);
@@ -78,37 +98,124 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn check(card: &Card, case: &Case, model: &Model, precision: Precision, report: &mut Report) -> Result<()> {
-    let settings = Settings { precision, max_pass_rows: PANEL_ROWS, panel_rows: PANEL_ROWS };
-    let (mut gpu, mut cpu) =
-        (hunch_cuda::load(card, IMAGES, model, settings)?, hunch_cpu::load(model, precision, None)?);
-    let merged = cases::pass(case.requests);
-
-    let mut errors = lockstep::Errors::new();
-    let logits = lockstep::compare(&mut gpu, &mut cpu, &merged, &mut errors)?;
-    for (operation, error) in errors {
-        let limit = lockstep::tolerance(operation, precision);
-        report.line(error <= limit, &format!("{:<13} error {error:.1e}, limit {limit:.1e}", format!("{operation:?}")));
+fn check_start_up(cuda: &device::Cuda, likeness: Likeness, report: &mut Report) -> Result<()> {
+    let [small, large] = likeness.cases();
+    let (small_model, large_model) = (small.model()?, cases::without_memory(large.model()?));
+    Bench::new(cuda, &small, &small_model, 512, report)?.compare(&Script::Pass(cases::pass(small.requests)))?;
+    if report.failures > 0 {
+        return Ok(());
     }
+    Bench::new(cuda, &large, &large_model, 512, report)?.check_projections(&[START_UP_ROWS], &[None])
+}
 
-    let alone: Vec<_> = case.requests.iter().map(|&request| cases::pass(&[request])).collect();
-    let each: Result<Vec<_>, _> = alone.iter().map(|pass| gpu.run(pass.clone())).collect();
-    report.same_bits("alone and merged", &each?.concat(), &logits);
-
-    let mut odd_variants = Vec::new();
-    for variant in 0..gpu.backend.variants() {
-        gpu.backend.pin_variant(Some(variant));
-        if gpu.run(merged.clone())? != logits {
-            odd_variants.push(variant);
+/// Unless a precision is named, every one that the kernels have, and the fallback.
+fn check_all(cuda: &device::Cuda, args: &Args, report: &mut Report) -> Result<()> {
+    let mut paths = vec![cuda.clone()];
+    if args.device.precision.is_none() {
+        paths = cuda.suite.precisions().iter().map(|&precision| cuda.at(precision)).collect();
+    }
+    let distinct = |model: &Model| {
+        let mut narrowed: Vec<_> = paths.iter().map(|path| path.narrowed_to(model)).collect();
+        narrowed.dedup_by_key(|path| (path.suite, path.precision));
+        narrowed
+    };
+    for case in &cases::SMALL {
+        let model = case.model()?;
+        for path in distinct(&model) {
+            Bench::new(&path, case, &model, 512, report)?.check_passes(case)?;
         }
     }
-    gpu.backend.pin_variant(None);
-    let but = if odd_variants.is_empty() { String::new() } else { format!(" but {odd_variants:?}") };
-    report.line(odd_variants.is_empty(), &format!("same bits with every tile shape{but}"));
-
-    gpu.backend.set_panel_rows(64);
-    report.same_bits("in short panels, two passes taking turns", &take_turns(&mut gpu, &alone)?, &logits);
+    if args.quick {
+        return Ok(());
+    }
+    let is_stepped = |suite| matches!(suite, Suite::Sm121 | Suite::Sm100);
+    let has_bf16_gemm = is_stepped(cuda.suite) && paths.iter().any(|path| path.precision == Precision::Exact);
+    for case in [cases::LARGE].iter().chain(has_bf16_gemm.then_some(&cases::LARGE_BF16)) {
+        let model = case.model()?;
+        for path in distinct(&model) {
+            Bench::new(&path, case, &model, 2048, report)?.check_passes(case)?;
+            let blocks = if is_stepped(path.suite) { &FULL_SIZE_BLOCKS[..] } else { &[None] };
+            Bench::new(&path, case, &cases::without_memory(model.clone()), 4160, report)?
+                .check_projections(&FULL_SIZE_ROWS, blocks)?;
+        }
+    }
     Ok(())
+}
+
+/// One model on both back ends.
+struct Bench<'a> {
+    gpu: Forward<Cuda>,
+    cpu: Forward<Cpu>,
+    precision: Precision,
+    report: &'a mut Report,
+}
+
+impl<'a> Bench<'a> {
+    /// A pass of up to `rows` is one panel.
+    fn new(cuda: &device::Cuda, case: &Case, model: &Model, rows: usize, report: &'a mut Report) -> Result<Self> {
+        let precision = cuda.precision;
+        println!("{}: {}, {} kernels", case.name, precision.name(), cuda.card.kernels_name(cuda.suite)?);
+        let scratch = (cuda.placement == Placement::Mapped).then(|| cuda.scratch_folder()).transpose()?;
+        let settings =
+            Settings { panel_rows: Some(rows), ..cuda.settings(rows, scratch.as_ref().map(|dir| dir.path())) };
+        let gpu = hunch_cuda::load(&cuda.card, IMAGES, model, settings)?;
+        Ok(Self { gpu, cpu: hunch_cpu::load(model, precision, None)?, precision, report })
+    }
+
+    fn compare(&mut self, script: &Script) -> Result<Compared> {
+        let compared = lockstep::compare(&mut self.gpu, &mut self.cpu, script)?;
+        for (&operation, &error) in &compared.errors {
+            let (name, limit) = (format!("{operation:?}"), error::tolerance(operation, self.precision));
+            self.report.line(error <= limit, &format!("{name:<13} error {error:.1e}, limit {limit:.1e}"));
+        }
+        Ok(compared)
+    }
+
+    fn check_passes(&mut self, case: &Case) -> Result<()> {
+        let merged = cases::pass(case.requests);
+        let logits = self.compare(&Script::Pass(merged.clone()))?.logits;
+        let (gpu, report) = (&mut self.gpu, &mut *self.report);
+
+        let alone: Vec<_> = case.requests.iter().map(|&request| cases::pass(&[request])).collect();
+        let each: Result<Vec<_>, _> = alone.iter().map(|pass| gpu.run(pass.clone())).collect();
+        report.same_bits("alone and merged", &each?.concat(), &logits);
+
+        // Few blocks, so that each takes several tiles.
+        let mut exceptions = Vec::new();
+        for variant in 0..gpu.backend.variants() {
+            gpu.backend.pin(Some(variant), (gpu.model.geometry.hidden < 1024).then_some(3));
+            if gpu.run(merged.clone())? != logits {
+                exceptions.push(format!("variant {variant}"));
+            }
+        }
+        gpu.backend.pin(None, None);
+        report.same_bits_but("in every variant", &exceptions);
+
+        gpu.backend.set_panel_rows(64);
+        report.same_bits("in short panels, two passes taking turns", &take_turns(gpu, &alone)?, &logits);
+        Ok(())
+    }
+
+    /// The model's DeltaNet has no memory.
+    fn check_projections(&mut self, row_counts: &[usize], grids: &[Option<usize>]) -> Result<()> {
+        let known = self.compare(&Script::Projections(PERIOD))?;
+        for &rows in row_counts {
+            let mut exceptions = Vec::new();
+            for (variant, &blocks) in
+                (0..self.gpu.backend.variants()).flat_map(|v| grids.iter().map(move |grid| (v, grid)))
+            {
+                self.gpu.backend.pin(Some(variant), blocks);
+                let operations = lockstep::departures(&mut self.gpu, &known, rows)?;
+                if !operations.is_empty() {
+                    let grid = blocks.map_or(String::new(), |blocks| format!(" on {blocks} blocks"));
+                    exceptions.push(format!("variant {variant}{grid} in {operations:?}"));
+                }
+            }
+            let grids = if grids.len() > 1 { " and grid" } else { "" };
+            self.report.same_bits_but(&format!("at {rows} rows in every variant{grids}"), &exceptions);
+        }
+        Ok(())
+    }
 }
 
 fn take_turns(gpu: &mut Forward<Cuda>, passes: &[Pass]) -> Result<Vec<f32>> {

@@ -30,9 +30,9 @@ pub struct Outcome<'a> {
     pub columns: Range<usize>,
 }
 
-pub trait Watcher<B: Backend> {
-    fn see(&mut self, backend: &mut B, work: &mut B::Work, outcome: Outcome) -> Result<()>;
-}
+pub trait Watcher<B: Backend>: FnMut(&mut B, &mut B::Work, Outcome) -> Result<()> {}
+
+impl<B: Backend, F: FnMut(&mut B, &mut B::Work, Outcome) -> Result<()>> Watcher<B> for F {}
 
 pub struct Watched<'a, B, W> {
     pub backend: &'a mut B,
@@ -49,7 +49,7 @@ impl<B: Backend, W: Watcher<B>> Watched<'_, B, W> {
             Operation::StoreKeys => Buffer::KeysValues,
             Operation::Attend | Operation::Delta | Operation::ProjectGated => Buffer::Mixed,
         };
-        self.watcher.see(self.backend, work, Outcome { operation, panel, buffer, columns })
+        (self.watcher)(self.backend, work, Outcome { operation, panel, buffer, columns })
     }
 }
 

@@ -11,6 +11,7 @@ mod recipe;
 mod tests;
 mod vocabulary;
 
+pub use preset::QWEN_27B;
 pub use recipe::Formats;
 
 use anyhow::{Context, Result, ensure};

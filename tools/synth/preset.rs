@@ -55,7 +55,7 @@ pub struct Preset {
     pub decision: Option<(Template, AttentionMode, TemperatureTable)>,
 }
 
-const QWEN_27B: Geometry = Geometry {
+pub const QWEN_27B: Geometry = Geometry {
     hidden: 5120,
     intermediate: 17408,
     norm_epsilon: 1e-6,

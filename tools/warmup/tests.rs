@@ -44,7 +44,14 @@ impl Runner for Scripted {
 
 fn loaded(precision: Precision, rows: Vec<Row>, memory: Arc<()>) -> Loaded {
     let kernels = if precision == Precision::Exact { "portable" } else { "fast" }.into();
-    let info = DeviceInfo { card: "Card".into(), driver: None, precision, way: None, kernels };
+    let info = DeviceInfo {
+        card: "Card".into(),
+        driver: None,
+        precision,
+        way: None,
+        kernels,
+        weights: crate::device::Placement::Device,
+    };
     Loaded { runner: Box::new(Scripted { rows: rows.into_iter(), _memory: memory }), info }
 }
 

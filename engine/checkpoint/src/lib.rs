@@ -15,6 +15,7 @@ mod weights;
 
 pub use config::{Architecture, Backbone, LayerKind, SYNTHETIC_MARKER};
 pub use safetensors::Dtype;
+pub use shard::evict_shards;
 pub use tensors::{Stored, Tensors};
 pub use tokenizer::{Pipeline, Tokenizer};
 

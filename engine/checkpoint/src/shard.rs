@@ -2,13 +2,50 @@
 
 use crate::{Stored, files};
 use anyhow::{Context, Result, bail, ensure};
-use hunch_core::tensor::Bytes;
+use hunch_core::tensor::{Bytes, Storage};
+use memmap2::{Advice, UncheckedAdvice};
 use safetensors::tensor::Metadata;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::{fs::File, path::Path, sync::Arc};
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 const REMEDY: &str = "Download or copy it again";
+
+struct Mapping(memmap2::Mmap);
+
+impl AsRef<[u8]> for Mapping {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// A hint that the kernel refuses is no error.
+impl Storage for Mapping {
+    fn release(&self, range: Range<usize>) {
+        // SAFETY: the mapping is a shared, read-only view of a file, so a dropped page comes back the same.
+        let _ = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, range.start, range.len()) };
+    }
+
+    fn keep_resident(&self, range: Range<usize>) {
+        let bytes = &self.0[range.clone()];
+        // SAFETY: locking changes no byte, and ends with the mapping.
+        if unsafe { libc::mlock(bytes.as_ptr().cast(), bytes.len()) } != 0 {
+            // Over the limit on locked memory. Mapped pages are at least the last to be evicted.
+            let _ = self.0.advise_range(Advice::PopulateRead, range.start, range.len());
+        }
+    }
+}
+
+/// Drops a folder's weights from the page cache, but for the pages that are mapped. It is a hint, and cannot fail.
+pub fn evict_shards(dir: &Path) {
+    let paths = std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    for file in paths.filter(|path| path.extension().is_some_and(|kind| kind == "safetensors")).flat_map(File::open) {
+        // SAFETY: the descriptor is open, and the call touches no memory of ours.
+        unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+    }
+}
 
 /// Maps a file and lists its tensors. Only the header is read.
 pub fn open(path: &Path) -> Result<Vec<(String, Stored)>> {
@@ -17,10 +54,10 @@ pub fn open(path: &Path) -> Result<Vec<(String, Stored)>> {
     // in place: hunch replaces weight files by rename or unlink, and so does the Hugging Face cache.
     let map = unsafe { memmap2::Mmap::map(&file) }.map_err(|error| files::unreadable(path, error))?;
     files::refuse_lfs_pointer(path, &map)?;
-    parse(&files::name(path), Arc::new(map))
+    parse(&files::name(path), Arc::new(Mapping(map)))
 }
 
-fn parse(name: &str, owner: Arc<dyn AsRef<[u8]> + Send + Sync>) -> Result<Vec<(String, Stored)>> {
+fn parse(name: &str, owner: Arc<dyn Storage>) -> Result<Vec<(String, Stored)>> {
     let bytes = (*owner).as_ref();
     let length = bytes.len();
     let Some((header_bytes, rest)) = bytes.split_first_chunk() else {

@@ -27,35 +27,50 @@ pub enum Precision {
     Exact,
     /// E4M3 with a scale a row; NVFP4 weights are re-encoded by [`widen_nvfp4`].
     W4a8,
+    /// The sum of two NVFP4 terms against NVFP4 weights, E4M3 against FP8 weights.
+    W4a8TwoTerms,
     /// NVFP4 against NVFP4 weights, E4M3 against FP8 weights.
     W4a4,
 }
 
 impl Precision {
-    /// The spelling of `--precision`.
+    pub const ALL: [Self; 4] = [Self::Exact, Self::W4a8, Self::W4a8TwoTerms, Self::W4a4];
+
+    /// What receipts call it. Both ways of `w4a8` have that name.
     pub fn name(self) -> &'static str {
         match self {
             Self::Exact => "exact",
-            Self::W4a8 => "w4a8",
+            Self::W4a8 | Self::W4a8TwoTerms => "w4a8",
             Self::W4a4 => "w4a4",
         }
     }
 
+    /// The value of `--precision` that gives it on a CPU.
+    pub fn spelling(self) -> &'static str {
+        if self == Self::W4a8TwoTerms { "w4a8-two-terms" } else { self.name() }
+    }
+
     /// The name of the way `w4a8` is computed, which receipts record.
     pub fn way(self) -> Option<&'static str> {
-        (self == Self::W4a8).then_some("e4m3-widened")
+        match self {
+            Self::W4a8 => Some("e4m3-widened"),
+            Self::W4a8TwoTerms => Some("two-nvfp4-terms"),
+            Self::Exact | Self::W4a4 => None,
+        }
     }
 
     /// Rounds one row of activations as a projection with `weights` will see it.
     pub fn round_row(self, weights: Format, row: &mut [f32]) {
         match (self, weights) {
             (Self::Exact, _) | (_, Format::F32 | Format::Bf16) => {}
-            (Self::W4a4, Format::Nvfp4) => round_row_nvfp4(row),
+            (Self::W4a4, Format::Nvfp4) => round_row_nvfp4(row, 1),
+            (Self::W4a8TwoTerms, Format::Nvfp4) => round_row_nvfp4(row, 2),
             _ => round_row_e4m3(row),
         }
     }
 }
 
+#[inline]
 pub fn from_bf16(bits: u16) -> f32 {
     f32::from_bits(u32::from(bits) << 16)
 }
@@ -65,6 +80,7 @@ pub fn to_bf16(value: f32) -> u16 {
 }
 
 /// Decodes the low nibble.
+#[inline]
 pub const fn from_e2m1(code: u8) -> f32 {
     let magnitude = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0][(code & 7) as usize];
     if code & 8 == 0 { magnitude } else { -magnitude }
@@ -77,6 +93,7 @@ pub fn to_e2m1(value: f32) -> u8 {
     steps.into_iter().map(u8::from).sum::<u8>() | u8::from(value < 0.0) << 3
 }
 
+#[inline]
 pub const fn from_e4m3(code: u8) -> f32 {
     let bits = (code & 0x7F) as u32;
     let magnitude = match bits {
@@ -132,13 +149,37 @@ fn round_row_e4m3(row: &mut [f32]) {
     }
 }
 
-fn round_row_nvfp4(row: &mut [f32]) {
-    let outer = largest_magnitude(row).max(SMALLEST_ROW_MAXIMUM) / (E4M3_MAX * E2M1_MAX);
+/// Rounds to `bits` bits of mantissa, ties to even.
+fn keep_mantissa(value: f32, bits: u32) -> f32 {
+    let (all, last) = (value.to_bits(), 1 << (23 - bits));
+    f32::from_bits((all + last / 2 - 1 + u32::from(all & last != 0)) & !(last - 1))
+}
+
+/// A block's scale with E4M3's mantissa but any exponent.
+fn wide_scale(values: &[f32]) -> f32 {
+    const SMALLEST: f32 = f32::from_bits((127 - 100) << 23);
+    keep_mantissa((largest_magnitude(values) * (1.0 / E2M1_MAX)).max(SMALLEST), 3)
+}
+
+/// Each block is coded against its wide scale, and a power of two then brings the row's largest scale into
+/// [128, 256). So a GEMM can code its results before it has seen the whole row. A second term codes what the first left.
+fn round_row_nvfp4(row: &mut [f32], terms: usize) {
+    // E2M1 has no NaN, and a fault must not turn into an answer.
+    if row.iter().any(|value| !value.is_finite()) {
+        return row.fill(f32::NAN);
+    }
+    let outer = f32::from_bits(wide_scale(row).to_bits() & 0x7F80_0000) / 128.0;
     for block in row.chunks_mut(NVFP4_BLOCK) {
-        let scale = from_e4m3(nvfp4_block_scale(block, outer)) * outer;
-        // E2M1 has no NaN; leaving one in place keeps a fault from turning into an answer.
-        for value in block.iter_mut().filter(|value| !value.is_nan()) {
-            *value = from_e2m1(to_e2m1(*value / scale)) * scale;
+        let mut rest = [0.0; NVFP4_BLOCK];
+        rest[..block.len()].swap_with_slice(block);
+        for _ in 0..terms {
+            let wide = wide_scale(&rest);
+            let (inverse, stored) = (keep_mantissa(1.0 / wide, 12), from_e4m3(to_e4m3(wide / outer)) * outer);
+            for (value, rest) in block.iter_mut().zip(&mut rest) {
+                let code = from_e2m1(to_e2m1(*rest * inverse));
+                *value += code * stored;
+                *rest -= code * wide;
+            }
         }
     }
 }

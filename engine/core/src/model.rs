@@ -146,10 +146,7 @@ impl Model {
 
     /// Whether any projection is FP8 or NVFP4. If none is, every precision is `exact`.
     pub fn is_quantized(&self) -> bool {
-        self.layers.iter().any(|layer| {
-            let stacks = [layer.mixer.input(), &layer.mixer_output, &layer.gate_up, &layer.down];
-            stacks.iter().any(|stack| stack.format().is_quantized())
-        })
+        self.layers.iter().flat_map(Layer::projections).any(|stack| stack.format().is_quantized())
     }
 }
 
@@ -159,6 +156,13 @@ impl<M, V> Mixer<M, V> {
             Self::Attention(attention) => &attention.input,
             Self::Delta(delta) => &delta.input,
         }
+    }
+}
+
+impl<M, V> Layer<M, V> {
+    /// In the order they run. DeltaNet's gates are not among them.
+    pub fn projections(&self) -> [&M; 4] {
+        [self.mixer.input(), &self.mixer_output, &self.gate_up, &self.down]
     }
 }
 

@@ -5,18 +5,37 @@ use crate::{Error, Result};
 use alloc::{format, string::String, sync::Arc, vec::Vec};
 use core::ops::{Deref, Range};
 
+/// What holds a checkpoint's bytes. The two hints matter only to a mapped file, and change no byte.
+pub trait Storage: AsRef<[u8]> + Send + Sync {
+    /// The range need no longer count towards the process's memory.
+    fn release(&self, _range: Range<usize>) {}
+
+    /// Reading the range should never wait for a disk.
+    fn keep_resident(&self, _range: Range<usize>) {}
+}
+
+impl Storage for Vec<u8> {}
+
 /// A range of a shared buffer, which it keeps alive. It has no alignment.
 #[derive(Clone)]
 pub struct Bytes {
-    owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    owner: Arc<dyn Storage>,
     range: Range<usize>,
 }
 
 impl Bytes {
     /// `None` if `range` is not inside `owner`.
-    pub fn new(owner: Arc<dyn AsRef<[u8]> + Send + Sync>, range: Range<usize>) -> Option<Self> {
+    pub fn new(owner: Arc<dyn Storage>, range: Range<usize>) -> Option<Self> {
         (*owner).as_ref().get(range.clone())?;
         Some(Self { owner, range })
+    }
+
+    pub fn release(&self) {
+        self.owner.release(self.range.clone());
+    }
+
+    pub fn keep_resident(&self) {
+        self.owner.keep_resident(self.range.clone());
     }
 }
 

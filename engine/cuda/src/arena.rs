@@ -1,12 +1,13 @@
 //! All the device memory that passes use, allocated once: scratch for one panel, and a lane for each of two passes.
 
-use crate::Settings;
 use crate::driver::{Context, Event, Memory, Staging};
-use crate::gemm::MOST_TILE_ROWS;
+use crate::gemm::{codes_in_epilogue, tiles::MOST_TILE_ROWS};
 use crate::params::*;
 use crate::tables::{STATE_SLOTS, TABLE_BYTES_PER_ROW};
-use hunch_core::formats::Precision;
-use hunch_core::model::{CONV_TAPS, DELTA_HEAD, Geometry, Model};
+use crate::weights::{Matrix, Vector};
+use crate::{Card, Settings, Suite};
+use hunch_core::formats::NVFP4_BLOCK;
+use hunch_core::model::{CONV_TAPS, DELTA_HEAD, Geometry, Layer, Model};
 use hunch_core::plan::{CHUNK_ROWS, Plan};
 use hunch_core::{Error, Result};
 use std::sync::Arc;
@@ -14,13 +15,18 @@ use std::sync::Arc;
 /// The gates' few features would leave most of the card idle, so their inputs are cut this many ways.
 pub const MOST_GATE_SLICES: usize = 8;
 const MOST_READS: usize = 1024;
+/// The SMs of the largest card, and so the most blocks that a persistent GEMM may be pinned to.
+pub const MOST_BLOCKS: usize = 188;
 
 /// Dead when a step ends, so passes share it. `T` is a size in bytes, or the memory.
 pub struct Scratch<T> {
     pub normed: T,
     pub projected: T,
     pub mixed: T,
-    pub codes: T,
+    pub normed_codes: T,
+    pub mixed_codes: T,
+    pub wide_scales: T,
+    pub twin_memory: T,
     pub row_scales: T,
     pub gates: T,
     pub key_records: T,
@@ -45,7 +51,10 @@ impl<T> Scratch<T> {
             normed: f(&self.normed)?,
             projected: f(&self.projected)?,
             mixed: f(&self.mixed)?,
-            codes: f(&self.codes)?,
+            normed_codes: f(&self.normed_codes)?,
+            mixed_codes: f(&self.mixed_codes)?,
+            wide_scales: f(&self.wide_scales)?,
+            twin_memory: f(&self.twin_memory)?,
             row_scales: f(&self.row_scales)?,
             gates: f(&self.gates)?,
             key_records: f(&self.key_records)?,
@@ -90,22 +99,32 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    pub fn new(model: &Model, settings: Settings) -> Self {
-        let (g, rows) = (&model.geometry, settings.panel_rows);
+    pub fn new(card: &Card, model: &Model<Matrix, Vector>, codes: usize, settings: Settings) -> Self {
+        let (g, rows) = (&model.geometry, settings.panel_rows.unwrap_or(card.panel_rows(settings.suite)));
         let chunks = rows / CHUNK_ROWS;
-        let mixed = g.intermediate.max(g.query_heads * g.head_width).max(g.delta_value_heads * DELTA_HEAD);
-        let quantized_rows = if settings.precision == Precision::Exact { 0 } else { rows };
+        let most = |of: &dyn Fn(&Layer<Matrix, Vector>) -> usize| model.layers.iter().map(of).max().unwrap_or(0);
+        let encoded = |readers: [&Matrix; 2]| {
+            let row_bytes =
+                readers.map(|reader| reader.encoding.map_or(0, |encoding| encoding.row_bytes(reader.inputs)));
+            rows.next_multiple_of(128) * row_bytes[0].max(row_bytes[1]) + MOST_TILE_ROWS * 128
+        };
+        let gated =
+            |layer: &Layer<_, _>| if codes_in_epilogue(&layer.gate_up, &layer.down) { 0 } else { g.intermediate };
+        let has_twin_memory = settings.suite == Suite::Sm100 && card.twins(settings.suite);
         let scratch = Scratch {
             normed: rows * g.hidden * 2,
             projected: rows * g.key_value_outputs().end.max(g.delta_outputs()) * 2,
-            mixed: rows * mixed * 2,
-            codes: quantized_rows * mixed.max(g.hidden) + MOST_TILE_ROWS * 128,
-            row_scales: quantized_rows * 4,
+            mixed: rows * most(&|layer| layer.mixer_output.inputs.max(gated(layer))) * 2,
+            normed_codes: most(&|layer| encoded([layer.mixer.input(), &layer.gate_up])),
+            mixed_codes: most(&|layer| encoded([&layer.mixer_output, &layer.down])),
+            wide_scales: rows * most(&|layer| g.intermediate - gated(layer)) / NVFP4_BLOCK * 2 * 2,
+            twin_memory: if has_twin_memory { MOST_BLOCKS * SM100_TWIN_BLOCK_BYTES as usize } else { 0 },
+            row_scales: rows * 4,
             gates: MOST_GATE_SLICES * rows * (2 * g.delta_value_heads).next_multiple_of(TILE_FEATURES as usize) * 4,
             key_records: chunks * g.delta_key_heads * DELTA_KEY_RECORD_BYTES as usize,
             head_records: chunks * g.delta_value_heads * DELTA_HEAD_RECORD_BYTES as usize,
             values: rows * g.delta_value_heads * DELTA_HEAD * 2,
-            logits: MOST_READS * model.codes() * 4,
+            logits: MOST_READS * codes * 4,
         };
         let long = settings.max_pass_rows;
         Self { panel_rows: rows, scratch, lanes: [Lane::sized(g, rows.min(long)), Lane::sized(g, long)] }
@@ -149,6 +168,10 @@ impl Arena {
             embedded: Staging::new(context, sizes.scratch.normed)?,
             step_ends: [Event::new(context)?, Event::new(context)?],
         })
+    }
+
+    pub fn long_lane(&self) -> &Lane<Memory> {
+        &self.lanes[1]
     }
 
     /// The smallest free lane that holds the pass.

@@ -1,13 +1,14 @@
 //! The forward's operations as kernel launches.
 
-use crate::Card;
-use crate::arena::{Arena, Lane, MOST_GATE_SLICES};
+use crate::arena::{Arena, Lane, MOST_BLOCKS};
 use crate::driver::{Address, Context, Kernel, Memory};
-use crate::gemm::{PORTABLE_SHAPES, Problem};
+use crate::gemm::{Call, Output, Side, codes_in_epilogue, gate_slices, stepped, tiles};
 use crate::kernels::Kernels;
 use crate::params::*;
 use crate::tables::{PanelTables, Tables};
-use crate::weights::{Matrix, Vector};
+use crate::tuning::Tuning;
+use crate::weights::{Matrix, Vector, Weights};
+use crate::{Card, Encoding, Suite};
 use hunch_core::backend::{Backend, Buffer};
 use hunch_core::formats::{Format, to_bf16};
 use hunch_core::model::{Attention, Delta, Geometry, Model};
@@ -22,23 +23,44 @@ const ITEM_THREADS: usize = ITEM_WARPS as usize * 32;
 
 pub struct Cuda {
     pub(crate) context: Arc<Context>,
-    card: Card,
-    kernels: Kernels,
-    _weights: Memory,
+    /// As modelled: a twin's is the card that it stands in for.
+    pub(crate) card: Card,
+    pub(crate) suite: Suite,
+    pub(crate) kernels: Kernels,
+    pub(crate) weights: Weights,
     pub(crate) arena: Arena,
     pub(crate) geometry: Geometry,
+    /// By `Matrix::index`, which is the order that a one-panel pass runs them in.
+    pub(crate) projections: Vec<Matrix>,
     codes: usize,
     panel_rows: usize,
-    pinned_variant: Option<usize>,
+    pub(crate) tuning: Tuning,
+    pub(crate) pinned: Pinned,
     pub(crate) written: Written,
 }
 
-/// What the latest operations left in the scratch buffers.
+pub(crate) struct Parts {
+    pub context: Arc<Context>,
+    pub kernels: Kernels,
+    pub weights: Weights,
+    pub arena: Arena,
+}
+
+/// Overrides, for checks and timings.
 #[derive(Clone, Copy, Default)]
+pub(crate) struct Pinned {
+    pub variant: Option<usize>,
+    pub blocks: Option<usize>,
+    pub stream_only: bool,
+}
+
+/// What the latest operations left in the scratch buffers.
+#[derive(Clone, Copy)]
 pub(crate) struct Written {
-    pub normed: bool,
-    pub mixed: bool,
-    pub quantized: bool,
+    pub side: Side,
+    /// Whether that side has plain BF16 rows, beside any encoding.
+    pub plain: bool,
+    pub encoding: Option<Encoding>,
     pub projected_stride: usize,
 }
 
@@ -59,36 +81,33 @@ fn element<T>(table: Address, index: usize) -> Address {
 }
 
 impl Cuda {
-    pub(crate) fn new(
-        context: Arc<Context>,
-        card: Card,
-        kernels: Kernels,
-        weights: Memory,
-        arena: Arena,
-        model: &Model,
-    ) -> Self {
+    pub(crate) fn new(parts: Parts, card: &Card, suite: Suite, model: &Model<Matrix, Vector>, codes: usize) -> Self {
+        let Parts { context, kernels, weights, arena } = parts;
         Self {
             context,
-            card,
+            card: card.modelled(suite),
+            suite,
             kernels,
-            _weights: weights,
+            weights,
             panel_rows: arena.panel_rows,
             arena,
             geometry: model.geometry,
-            codes: model.codes(),
-            pinned_variant: None,
-            written: Written::default(),
+            projections: model.layers.iter().flat_map(|layer| layer.projections()).copied().collect(),
+            codes,
+            tuning: Tuning::default(),
+            pinned: Pinned::default(),
+            written: Written { side: Side::Normed, plain: false, encoding: None, projected_stride: 0 },
         }
     }
 
-    /// How many values [`Self::pin_variant`] needs to reach every form of every kernel.
+    /// How many variants [`Self::pin`] needs to reach every form of every kernel.
     pub fn variants(&self) -> usize {
-        self.kernels.sm90_gemms.len().max(PORTABLE_SHAPES.len())
+        self.kernels.sm90_gemms.len().max(tiles::PORTABLE_SHAPES.len()).max(stepped::VARIANTS)
     }
 
-    /// Overrides the choice of tiles and block sizes, to show that it changes no bit.
-    pub fn pin_variant(&mut self, variant: Option<usize>) {
-        self.pinned_variant = variant;
+    /// Overrides the choice of tiles, and the blocks of Blackwell's GEMMs, to show that they change no bit.
+    pub fn pin(&mut self, variant: Option<usize>, blocks: Option<usize>) {
+        self.pinned = Pinned { variant, blocks: blocks.map(|blocks| blocks.clamp(1, MOST_BLOCKS)), stream_only: false };
     }
 
     /// Cuts later passes into panels no longer than this, or than the arena's.
@@ -100,51 +119,43 @@ impl Cuda {
         work.lane.residual.at(row * self.geometry.hidden * 2)
     }
 
-    /// `values` holds the activations, unless the matrix reads them quantized.
-    fn gemm(&self, matrix: &Matrix, features: Range<usize>, rows: usize, values: &Memory, out: Output) -> Result<()> {
-        let (scratch, quantized) = (&self.arena.scratch, matrix.quantized);
-        let slices = if out.epilogue == EPILOGUE_PARTIALS { gate_slices(matrix) } else { 1 };
-        let problem = Problem { features: features.len(), rows, inputs: matrix.inputs, slices, quantized };
-        let choice = problem.choose(&self.card, self.pinned_variant);
-        let params = GemmParams {
-            tiles: matrix.tiles,
-            feature_scales: matrix.feature_scales,
-            activations: if quantized { scratch.codes.address } else { values.address },
-            row_scales: if quantized { scratch.row_scales.address } else { 0 },
-            out: out.address,
-            rows: rows as i32,
-            inputs: matrix.inputs as i32,
-            first_tile: features.start as i32 / TILE_FEATURES,
-            feature_tiles: features.len() as i32 / TILE_FEATURES,
-            out_stride: out.stride as i32,
-            epilogue: out.epilogue,
-            band_tiles: choice.band_tiles as i32,
-        };
-        let (kernels, threads) = match quantized {
-            true => (&self.kernels.sm90_gemms, SM90_GEMM_THREADS),
-            false => (&self.kernels.portable_gemms[matrix.format as usize], GEMM_THREADS),
-        };
-        self.context.launch(&kernels[choice.index], [choice.blocks, slices], threads as usize, params)
+    /// Runs a projection, and has it fetch the next one's first weights if they would still be in L2 when needed.
+    fn project_call(&self, work: &Work, call: Call) -> Result<()> {
+        let next = self.projections.get(call.matrix.index + 1).filter(|next| match call.output {
+            // The mixer moves its inputs through L2 more than twice over.
+            Output::Projected => 5 * call.rows * call.matrix.features < self.card.l2_bytes / 2,
+            // After a layer's last projection, a long pass goes on to the same layer's next panel.
+            _ => next.index % 4 != 0 || work.plan.panels.len() == 1,
+        });
+        self.gemm(&Call { next, ..call })
     }
 
-    /// Runs a row-wise kernel over `reader`'s inputs, quantizing them if it reads them so.
-    fn rows(&self, kernel: &Kernel<RowParams>, panel: &Panel, reader: &Matrix, mut params: RowParams) -> Result<()> {
-        if reader.quantized {
-            params.out.codes = self.arena.scratch.codes.address;
-            params.out.scales = self.arena.scratch.row_scales.address;
-        }
-        (params.width, params.epsilon) = (reader.inputs as i32, self.geometry.norm_epsilon);
+    /// Runs a row-wise kernel that leaves `side` as `reader` reads it.
+    fn rows(
+        &self,
+        kernel: &Kernel<RowParams>,
+        panel: &Panel,
+        side: Side,
+        reader: &Matrix,
+        params: RowParams,
+    ) -> Result<()> {
+        let (width, epsilon) = (reader.inputs as i32, self.geometry.norm_epsilon);
+        let params = RowParams { encoded: self.encoded(side, reader), width, epsilon, ..params };
         let threads = reader.inputs.div_ceil(ROW_VALUES_PER_THREAD as usize).next_multiple_of(32);
         self.context.launch(kernel, [panel.rows.len(), 1], threads, params)
     }
 
-    fn quantize_mixed(&mut self, panel: &Panel, reader: &Matrix) -> Result<()> {
-        (self.written.mixed, self.written.quantized) = (true, reader.quantized);
-        if !reader.quantized {
+    fn note_written(&mut self, side: Side, plain: bool, reader: &Matrix) {
+        self.written = Written { side, plain, encoding: reader.encoding, ..self.written };
+    }
+
+    fn encode_mixed(&mut self, panel: &Panel, reader: &Matrix) -> Result<()> {
+        self.note_written(Side::Mixed, true, reader);
+        if reader.encoding.is_none() {
             return Ok(());
         }
         let params = RowParams { in_: self.arena.scratch.mixed.address, ..RowParams::default() };
-        self.rows(&self.kernels.quantize, panel, reader, params)
+        self.rows(&self.kernels.quantize, panel, Side::Mixed, reader, params)
     }
 
     fn attention_params(&self, work: &Work, panel: &Panel, norm: Option<Vector>) -> Result<AttentionParams> {
@@ -165,17 +176,6 @@ impl Cuda {
             epsilon: self.geometry.norm_epsilon,
         })
     }
-}
-
-/// Where a GEMM's sums go, and how.
-struct Output {
-    epilogue: i32,
-    address: Address,
-    stride: usize,
-}
-
-fn gate_slices(gates: &Matrix) -> usize {
-    MOST_GATE_SLICES.min(gates.inputs / GEMM_STAGE_INPUTS as usize)
 }
 
 fn embed_row(embedding: &Tensor, token: u32, to: &mut [u8]) {
@@ -229,22 +229,16 @@ impl Backend for Cuda {
     }
 
     fn norm(&mut self, work: &mut Work, panel: &Panel, weight: &Vector, reader: &Matrix, keep: bool) -> Result<()> {
-        (self.written.normed, self.written.quantized) = (keep || !reader.quantized, reader.quantized);
-        let values = if self.written.normed { self.arena.scratch.normed.address } else { 0 };
-        let params = RowParams {
-            in_: self.residual(work, panel.rows.start),
-            weight: weight.0,
-            out: RowOutput { values, ..RowOutput::default() },
-            ..RowParams::default()
-        };
-        self.rows(&self.kernels.rms_norm, panel, reader, params)
+        self.note_written(Side::Normed, keep || reader.encoding.is_none(), reader);
+        let values = if self.written.plain { self.arena.scratch.normed.address } else { 0 };
+        let params =
+            RowParams { in_: self.residual(work, panel.rows.start), weight: weight.0, values, ..RowParams::default() };
+        self.rows(&self.kernels.rms_norm, panel, Side::Normed, reader, params)
     }
 
-    fn project(&mut self, _: &mut Work, panel: &Panel, matrix: &Matrix, outputs: Range<usize>) -> Result<()> {
+    fn project(&mut self, work: &mut Work, panel: &Panel, matrix: &Matrix, outputs: Range<usize>) -> Result<()> {
         self.written.projected_stride = matrix.features;
-        let scratch = &self.arena.scratch;
-        let out = Output { epilogue: EPILOGUE_STORE, address: scratch.projected.address, stride: matrix.features };
-        self.gemm(matrix, outputs, panel.rows.len(), &scratch.normed, out)
+        self.project_call(work, Call { features: outputs, ..Call::whole(matrix, panel.rows.len(), Output::Projected) })
     }
 
     fn store_keys(&mut self, work: &mut Work, panel: &Panel, attention: &Attention<Matrix, Vector>) -> Result<()> {
@@ -263,15 +257,14 @@ impl Backend for Cuda {
         let grid = [work.panels[panel.index].tiles.len(), self.geometry.key_heads];
         let params = self.attention_params(work, panel, attention.query_norm)?;
         self.context.launch(&self.kernels.attend, grid, ATTENTION_THREADS as usize, params)?;
-        self.quantize_mixed(panel, reader)
+        self.encode_mixed(panel, reader)
     }
 
     fn delta(&mut self, work: &mut Work, panel: &Panel, delta: &Delta<Matrix, Vector>, reader: &Matrix) -> Result<()> {
-        (self.written.mixed, self.written.quantized) = (!reader.quantized, reader.quantized);
+        self.note_written(Side::Mixed, reader.encoding.is_none(), reader);
         let (g, scratch, tables, gates) =
             (&self.geometry, &self.arena.scratch, &work.panels[panel.index], &delta.gates);
-        let out = Output { epilogue: EPILOGUE_PARTIALS, address: scratch.gates.address, stride: gates.features };
-        self.gemm(gates, 0..gates.features, panel.rows.len(), &scratch.normed, out)?;
+        self.gemm(&Call::whole(gates, panel.rows.len(), Output::GatePartials))?;
 
         let params = DeltaParams {
             projected: scratch.projected.address,
@@ -298,7 +291,7 @@ impl Backend for Cuda {
         for wave in &tables.waves {
             // A head takes two blocks while the card has an SM for each.
             let has_room = 2 * g.delta_value_heads * wave.len() <= self.card.multiprocessors;
-            let halves = if self.pinned_variant.map_or(has_room, |variant| variant % 2 == 0) { 2 } else { 1 };
+            let halves = if self.pinned.variant.map_or(has_room, |variant| variant % 2 == 0) { 2 } else { 1 };
             let params = DeltaParams { spans: element::<DeltaSpan>(work.spans, wave.start), ..params };
             self.context.launch(
                 &self.kernels.delta_scan,
@@ -313,23 +306,31 @@ impl Backend for Cuda {
             weight: delta.norm.0,
             gate: scratch.projected.at(g.conv_channels() * 2),
             gate_stride: g.delta_outputs() as i32,
-            out: RowOutput { values: if reader.quantized { 0 } else { scratch.mixed.address }, ..RowOutput::default() },
+            values: if self.written.plain { scratch.mixed.address } else { 0 },
             ..RowParams::default()
         };
-        self.rows(&self.kernels.gated_norm, panel, reader, params)
+        self.rows(&self.kernels.gated_norm, panel, Side::Mixed, reader, params)
     }
 
-    fn project_gated(&mut self, _: &mut Work, panel: &Panel, gate_up: &Matrix, reader: &Matrix) -> Result<()> {
-        let scratch = &self.arena.scratch;
-        let out = Output { epilogue: EPILOGUE_GATED, address: scratch.mixed.address, stride: reader.inputs };
-        self.gemm(gate_up, 0..gate_up.features, panel.rows.len(), &scratch.normed, out)?;
-        self.quantize_mixed(panel, reader)
+    fn project_gated(&mut self, work: &mut Work, panel: &Panel, gate_up: &Matrix, reader: &Matrix) -> Result<()> {
+        self.project_call(work, Call::whole(gate_up, panel.rows.len(), Output::Gated(reader)))?;
+        if !codes_in_epilogue(gate_up, reader) {
+            return self.encode_mixed(panel, reader);
+        }
+        self.note_written(Side::Mixed, false, reader);
+        let params = RowParams {
+            in_: self.arena.scratch.wide_scales.address,
+            encoded: self.encoded(Side::Mixed, reader),
+            width: reader.inputs as i32,
+            ..RowParams::default()
+        };
+        let threads = (reader.inputs / Encoding::Nvfp4.step_inputs()).next_multiple_of(32);
+        self.context.launch(&self.kernels.narrow_scales, [panel.rows.len(), 1], threads, params)
     }
 
     fn project_add(&mut self, work: &mut Work, panel: &Panel, matrix: &Matrix) -> Result<()> {
-        let address = self.residual(work, panel.rows.start);
-        let out = Output { epilogue: EPILOGUE_ADD, address, stride: matrix.features };
-        self.gemm(matrix, 0..matrix.features, panel.rows.len(), &self.arena.scratch.mixed, out)
+        let output = Output::Added(self.residual(work, panel.rows.start));
+        self.project_call(work, Call::whole(matrix, panel.rows.len(), output))
     }
 
     fn gather_reads(&mut self, work: &mut Work) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Finds the cards, and says which kernels each runs and how much it holds.
 
 use crate::driver::{self, Attribute, Context, Device};
+use crate::suite::Suite;
 use hunch_core::formats::Precision;
 use hunch_core::{Error, Result};
 
@@ -64,22 +65,66 @@ impl Card {
         Ok(target)
     }
 
-    /// Only Hopper has GEMMs for quantized activations.
-    pub fn fastest_precision(&self) -> Precision {
-        if self.capability == (9, 0) { Precision::W4a8 } else { Precision::Exact }
+    /// The suite written for it.
+    pub fn own_suite(&self) -> Suite {
+        match self.capability.0 {
+            9 => Suite::Sm90,
+            10 => Suite::Sm100,
+            _ => Suite::Sm121,
+        }
     }
 
-    /// Whether hunch can run on it at that precision.
-    pub fn check(&self, precision: Precision) -> Result<()> {
-        self.target()?;
-        if precision == Precision::Exact || precision == self.fastest_precision() {
+    /// Whether it would run that suite over the twins of its instructions.
+    pub fn twins(&self, suite: Suite) -> bool {
+        self.own_suite() == Suite::Sm90 && matches!(suite, Suite::Sm121 | Suite::Sm100)
+    }
+
+    /// The card that work is cut for: itself, or the DGX Spark or B200 that it stands in for.
+    pub(crate) fn modelled(&self, suite: Suite) -> Self {
+        match suite {
+            Suite::Sm121 if self.twins(suite) => Self { multiprocessors: 48, l2_bytes: 24 << 20, ..self.clone() },
+            Suite::Sm100 if self.twins(suite) => Self { multiprocessors: 148, ..self.clone() },
+            _ => self.clone(),
+        }
+    }
+
+    /// Long enough that a weight's trip from DRAM hides behind its MMAs. On sm_12x, also short enough that a panel's
+    /// activations stay in L2 while the weights go by.
+    pub(crate) fn panel_rows(&self, suite: Suite) -> usize {
+        if suite == Suite::Sm121 { (self.modelled(suite).l2_bytes / (12 << 20)).clamp(2, 8) * 576 } else { 4608 }
+    }
+
+    /// Such as "sm_121a-block-scaled", for receipts.
+    pub fn kernels_name(&self, suite: Suite) -> Result<String> {
+        let name = match (suite, self.twins(suite)) {
+            (Suite::Portable, _) => "portable",
+            (Suite::Sm90, _) => "wgmma",
+            (Suite::Sm121, false) => "block-scaled",
+            (Suite::Sm100, false) => "tcgen05",
+            (Suite::Sm121, true) => "sm121-twin",
+            (Suite::Sm100, true) => "sm100-twin",
+        };
+        Ok(format!("{}-{name}", self.target()?))
+    }
+
+    /// Whether it can run that suite at that precision.
+    pub fn check(&self, suite: Suite, precision: Precision) -> Result<()> {
+        let kernels = self.kernels_name(suite)?;
+        if suite != Suite::Portable && suite != self.own_suite() && !self.twins(suite) {
+            return Err(Error(format!(
+                "the twins are built for Hopper alone, not for {}.\nLeave out --kernels.",
+                self.name
+            )));
+        }
+        if suite.precisions().contains(&precision) {
             return Ok(());
         }
+        let offered: Vec<_> = suite.precisions().iter().map(|precision| precision.name()).collect();
         Err(Error(format!(
-            "hunch has no {} kernels for {}.\nPass --precision {}, or --device cpu to simulate it.",
-            precision.name(),
+            "the {kernels} kernels on {} do not compute {}.\nPass --precision {}, or --device cpu to simulate it.",
             self.name,
-            self.fastest_precision().name()
+            precision.spelling(),
+            offered.join(" or ")
         )))
     }
 

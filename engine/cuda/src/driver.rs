@@ -1,4 +1,4 @@
-//! Owned handles over the driver's C interface. All of the crate's `unsafe` is here.
+//! Owned handles over the driver's C interface.
 
 use cudarc::driver::sys::{self, CUresult};
 use hunch_core::{Error, Result};
@@ -6,6 +6,7 @@ use std::ffi::{CStr, CString, c_void};
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use sys::CUdevice_attribute as Attribute;
 
@@ -69,6 +70,14 @@ impl Device {
         check(unsafe { sys::cuDriverGetVersion(&mut version) }, "asking its version")?;
         Ok(version as usize)
     }
+}
+
+static KEEP_CONTEXTS: AtomicBool = AtomicBool::new(false);
+
+/// Keeps each card open from its next use until the process ends, since opening one takes a good part of a second.
+/// Not for a process whose children need the card: one in exclusive mode would refuse them.
+pub fn keep_cards_open() {
+    KEEP_CONTEXTS.store(true, Ordering::Relaxed);
 }
 
 /// A card's primary context and one stream, in which all work is ordered.
@@ -180,8 +189,10 @@ impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: everything that uses the stream holds the context, so all of it is gone.
         self.release(|| unsafe { sys::cuStreamDestroy_v2(self.stream) });
-        // SAFETY: balances the retain in `open`.
-        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device.0) };
+        if !KEEP_CONTEXTS.load(Ordering::Relaxed) {
+            // SAFETY: balances the retain in `open`.
+            unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device.0) };
+        }
     }
 }
 
@@ -214,6 +225,46 @@ impl Drop for Memory {
     fn drop(&mut self) {
         // SAFETY: allocated in `new` and freed once.
         self.context.release(|| unsafe { sys::cuMemFree_v2(self.address) });
+    }
+}
+
+/// A mapped file that kernels read in place.
+pub struct Shared {
+    context: Arc<Context>,
+    map: memmap2::Mmap,
+    registered: bool,
+    pub address: Address,
+}
+
+impl Shared {
+    pub fn new(context: &Arc<Context>, map: memmap2::Mmap) -> Result<Self> {
+        let (start, flags) =
+            (map.as_ptr().cast_mut().cast(), sys::CU_MEMHOSTREGISTER_DEVICEMAP | sys::CU_MEMHOSTREGISTER_READ_ONLY);
+        // SAFETY: the range is the mapping, which stays until `drop` has unregistered it, and is only read.
+        let register = || unsafe { sys::cuMemHostRegister_v2(start, map.len(), flags) };
+        let outcome = context.call("sharing the weights' file with the card", register);
+        let mut this = Self { context: context.clone(), registered: outcome.is_ok(), address: start as u64, map };
+        let walks_host_tables = Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES;
+        if context.device.attribute(walks_host_tables)? != 0 {
+            // Such a card needs no registering, may refuse it, and does not pin for it. Locking may exceed a limit.
+            let _ = this.map.lock();
+            return Ok(this);
+        }
+        outcome.map_err(|error| Error(format!("{error}.\nUse --weights device, or another --cache-dir.")))?;
+        // SAFETY: `start` is registered, and the address is a live field.
+        let find = || unsafe { sys::cuMemHostGetDevicePointer_v2(&mut this.address, start, 0) };
+        context.call("finding the weights' file on the card", find)?;
+        Ok(this)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.context.release(|| match self.registered {
+            // SAFETY: registered in `new`, and still mapped.
+            true => unsafe { sys::cuMemHostUnregister(self.map.as_ptr().cast_mut().cast()) },
+            false => CUresult::CUDA_SUCCESS,
+        });
     }
 }
 

@@ -2,12 +2,26 @@
 
 use crate::backend::{Cuda, Work};
 use crate::driver::Address;
+use crate::gemm::Side;
+use crate::suite::Encoding;
 use hunch_core::Result;
 use hunch_core::backend::Buffer;
-use hunch_core::formats::{from_bf16, from_e4m3};
+use hunch_core::formats::{from_bf16, from_e2m1, from_e4m3};
 use hunch_core::plan::Panel;
+use rayon::prelude::*;
+
+fn by_rows(rows: usize, width: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Vec<f32> {
+    let mut values = vec![0.0; rows * width];
+    values.par_chunks_mut(width).enumerate().with_min_len(8).for_each(|(row, values)| fill(row, values));
+    values
+}
 
 impl Cuda {
+    /// How the latest `Normed` or `Mixed` was encoded for its reader.
+    pub fn latest_encoding(&self) -> Option<Encoding> {
+        self.written.encoding
+    }
+
     pub(crate) fn read_back(
         &self,
         work: &Work,
@@ -17,31 +31,64 @@ impl Cuda {
     ) -> Result<Option<Vec<f32>>> {
         let (scratch, written, rows) = (&self.arena.scratch, self.written, panel.rows.len());
         let (hidden, keys_values) = (self.geometry.hidden, self.geometry.key_value_outputs().len());
-        let (address, stride) = match buffer {
-            Buffer::Residual => (self.residual(work, panel.rows.start), hidden),
-            Buffer::KeysValues => (work.lane.keys_values.at(panel.rows.start * keys_values * 2), keys_values),
-            Buffer::Projected => (scratch.projected.address, written.projected_stride),
-            Buffer::Normed if written.normed => (scratch.normed.address, hidden),
-            Buffer::Mixed if written.mixed => (scratch.mixed.address, width),
-            Buffer::Quantized if written.quantized => return self.read_quantized(rows, width).map(Some),
-            Buffer::Normed | Buffer::Mixed | Buffer::Quantized => return Ok(None),
+        let latest = if written.side == Side::Normed { Buffer::Normed } else { Buffer::Mixed };
+        let (address, stride) = match (buffer, written.encoding) {
+            (Buffer::Residual, _) => (self.residual(work, panel.rows.start), hidden),
+            (Buffer::KeysValues, _) => (work.lane.keys_values.at(panel.rows.start * keys_values * 2), keys_values),
+            (Buffer::Projected, _) => (scratch.projected.address, written.projected_stride),
+            (Buffer::Quantized, Some(encoding)) if encoding != Encoding::Bf16 => {
+                return self.decode(encoding, rows, width);
+            }
+            (_, Some(Encoding::Bf16)) if buffer == latest => return self.decode(Encoding::Bf16, rows, width),
+            (Buffer::Normed, _) if buffer == latest && written.plain => (scratch.normed.address, hidden),
+            (Buffer::Mixed, _) if buffer == latest && written.plain => (scratch.mixed.address, width),
+            _ => return Ok(None),
         };
         self.read_bf16(address, rows, stride, width).map(Some)
     }
 
     fn read_bf16(&self, address: Address, rows: usize, stride: usize, width: usize) -> Result<Vec<f32>> {
-        let values: Vec<u16> = self.context.read(address, rows * stride)?;
-        Ok(values.chunks(stride).flat_map(|row| row[..width].iter().map(|&bits| from_bf16(bits))).collect())
+        let bits: Vec<u16> = self.context.read(address, rows * stride)?;
+        Ok(by_rows(rows, width, |row, values| {
+            values.iter_mut().zip(&bits[row * stride..]).for_each(|(value, &bits)| *value = from_bf16(bits));
+        }))
     }
 
-    /// Undoes the stage order of kernels-ptx/common.cuh.
-    fn read_quantized(&self, rows: usize, width: usize) -> Result<Vec<f32>> {
-        let padded = rows.next_multiple_of(8);
-        let codes: Vec<u8> = self.context.read(self.arena.scratch.codes.address, padded * width)?;
-        let scales: Vec<f32> = self.context.read(self.arena.scratch.row_scales.address, rows)?;
-        let value = |row: usize, column: usize| {
-            from_e4m3(codes[(column / 128 * padded + row) * 128 + ((column % 128) ^ (row % 8 * 16))]) * scales[row]
-        };
-        Ok((0..rows * width).map(|index| value(index / width, index % width)).collect())
+    /// Undoes the layouts of kernels-ptx/steps.cuh and, for Hopper, common.cuh.
+    fn decode(&self, encoding: Encoding, rows: usize, width: usize) -> Result<Option<Vec<f32>>> {
+        let scratch = &self.arena.scratch;
+        let group_rows = if encoding == Encoding::Sm90E4m3 { 8 } else { self.suite.group_rows() };
+        let padded = rows.next_multiple_of(group_rows);
+        let codes = if self.written.side == Side::Normed { &scratch.normed_codes } else { &scratch.mixed_codes };
+        let bytes: Vec<u8> = self.context.read(codes.address, padded * encoding.row_bytes(width))?;
+        let row_scales: Vec<f32> = self.context.read(scratch.row_scales.address, rows)?;
+
+        let (block_bytes, terms) = (group_rows * encoding.step_bytes(), encoding.terms());
+        Ok(Some(by_rows(rows, width, |row, values| {
+            let inside = row % group_rows;
+            let scale_word =
+                if group_rows == 128 { inside % 32 * 4 + inside / 32 } else { inside % 8 * 2 + inside / 8 };
+            for (step, values) in values.chunks_mut(encoding.step_inputs()).enumerate() {
+                let first_block = (step * (padded / group_rows) + row / group_rows) * terms;
+                let block = |term: usize| &bytes[(first_block + term) * block_bytes..];
+                let byte = |term: usize, k: usize| block(term)[inside * 32 + (k ^ ((inside & 4) * 4))];
+                let nvfp4 = |term: usize, k: usize| {
+                    from_e2m1(byte(term, k / 2) >> (k % 2 * 4))
+                        * from_e4m3(block(term)[group_rows * 32 + scale_word * 4 + k / 16])
+                };
+                for (k, value) in values.iter_mut().enumerate() {
+                    *value = match encoding {
+                        Encoding::Bf16 => from_bf16(u16::from_le_bytes([byte(0, 2 * k), byte(0, 2 * k + 1)])),
+                        Encoding::E4m3 => from_e4m3(byte(0, k)) * row_scales[row],
+                        Encoding::Nvfp4 => nvfp4(0, k) * row_scales[row],
+                        Encoding::Nvfp4Twice => (nvfp4(0, k) + nvfp4(1, k)) * row_scales[row],
+                        Encoding::Sm90E4m3 => {
+                            let at = (step / 4 * padded + row) * 128 + ((step % 4 * 32 + k) ^ (inside * 16));
+                            from_e4m3(bytes[at]) * row_scales[row]
+                        }
+                    };
+                }
+            }
+        })))
     }
 }

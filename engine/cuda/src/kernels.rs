@@ -2,9 +2,9 @@
 
 use crate::Card;
 use crate::driver::{Context, Kernel, Module};
-use crate::gemm::{PORTABLE_SHAPES, SM90_SHAPES, Shape};
+use crate::gemm::tiles::{PORTABLE_SHAPES, SM90_SHAPES, Shape};
 use crate::params::*;
-use hunch_core::formats::Precision;
+use crate::suite::{Encoding, Suite};
 use hunch_core::{Error, Result};
 use std::sync::Arc;
 
@@ -19,10 +19,14 @@ pub struct Image {
 pub struct Kernels {
     pub tile_portable: Kernel<TileWeightsParams>,
     pub tile_e4m3: Kernel<TileWeightsParams>,
+    pub tile_steps: Kernel<TileWeightsParams>,
     /// By `FORMAT_*`, and then in the order of [`PORTABLE_SHAPES`].
     pub portable_gemms: Vec<Vec<Kernel<GemmParams>>>,
-    /// In the order of [`SM90_SHAPES`]; empty unless the precision is `w4a8`.
+    /// In the order of [`SM90_SHAPES`]; empty in other suites.
     pub sm90_gemms: Vec<Kernel<GemmParams>>,
+    /// In the order of [`Encoding::STEPPED`], for 128 and 256 features; on sm_12x, then the pair that only streams.
+    pub stepped_gemms: Vec<[Kernel<GemmParams>; 2]>,
+    pub narrow_scales: Kernel<RowParams>,
     pub rms_norm: Kernel<RowParams>,
     pub gated_norm: Kernel<RowParams>,
     pub quantize: Kernel<RowParams>,
@@ -32,10 +36,13 @@ pub struct Kernels {
     pub delta_scan: Kernel<DeltaParams>,
     pub gather_reads: Kernel<GatherParams>,
     pub readout: Kernel<ReadoutParams>,
+    pub read_ceiling: Kernel<CeilingParams>,
+    /// For BF16, FP8 and NVFP4; empty outside the sm_12x suite.
+    pub mma_ceilings: Vec<Kernel<CeilingParams>>,
 }
 
 impl Kernels {
-    pub fn load(context: &Arc<Context>, card: &Card, images: &[Image], precision: Precision) -> Result<Self> {
+    pub fn load(context: &Arc<Context>, card: &Card, images: &[Image], suite: Suite) -> Result<Self> {
         let target = card.target()?;
         let module = |file: &str| {
             let image = images.iter().find(|image| (image.target, image.file) == (target, file)).ok_or_else(|| {
@@ -55,13 +62,41 @@ impl Kernels {
             PORTABLE_SHAPES.iter().map(kernel).collect::<Result<_>>()
         };
         let mut sm90_gemms = Vec::new();
-        if precision == Precision::W4a8 {
+        if suite == Suite::Sm90 {
             let module = module("sm90_gemm_fp8")?;
             for Shape { features, rows } in SM90_SHAPES {
                 sm90_gemms.push(module.kernel(&format!("sm90_gemm_{features}x{rows}"), SM90_GEMM_SHARED_BYTES)?);
             }
         }
+        let stepped = |file: &str, shared_bytes: i32, stream: Option<&str>| {
+            let module = module(file)?;
+            let pair = |name: String| {
+                Ok([
+                    module.kernel(&format!("{name}_128"), shared_bytes)?,
+                    module.kernel(&format!("{name}_256"), shared_bytes)?,
+                ])
+            };
+            let names = Encoding::STEPPED.map(|encoding| format!("{file}_{}", encoding.name()));
+            names.into_iter().chain(stream.map(String::from)).map(pair).collect::<Result<_>>()
+        };
+        let stepped_gemms = match suite {
+            Suite::Sm121 => stepped("sm121_gemm", SM121_GEMM_SHARED_BYTES, Some("sm121_stream"))?,
+            Suite::Sm100 => stepped("sm100_gemm", SM100_GEMM_SHARED_BYTES, None)?,
+            Suite::Portable | Suite::Sm90 => Vec::new(),
+        };
+        let mut mma_ceilings = Vec::new();
+        if suite == Suite::Sm121 {
+            let module = module("sm121_mma_ceiling")?;
+            for format in ["bf16", "fp8", "nvfp4"] {
+                mma_ceilings.push(module.kernel(&format!("mma_ceiling_{format}"), 0)?);
+            }
+        }
         Ok(Self {
+            tile_steps: tile.kernel("tile_steps", 0)?,
+            stepped_gemms,
+            narrow_scales: rows.kernel("narrow_scales", ROW_SHARED_BYTES)?,
+            read_ceiling: module("read_ceiling")?.kernel("read_ceiling", 0)?,
+            mma_ceilings,
             tile_portable: tile.kernel("tile_portable", 0)?,
             tile_e4m3: tile.kernel("tile_e4m3", 0)?,
             portable_gemms: vec![portable("bf16")?, portable("fp8")?, portable("nvfp4")?],

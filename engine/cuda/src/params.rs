@@ -5,10 +5,16 @@ pub const PORTABLE_SHARED_LIMIT: _bindgen_ty_1 = 101376;
 pub const FORMAT_BF16: _bindgen_ty_1 = 0;
 pub const FORMAT_FP8: _bindgen_ty_1 = 1;
 pub const FORMAT_NVFP4: _bindgen_ty_1 = 2;
+pub const ENCODING_BF16: _bindgen_ty_1 = 0;
+pub const ENCODING_E4M3: _bindgen_ty_1 = 1;
+pub const ENCODING_NVFP4: _bindgen_ty_1 = 2;
+pub const ENCODING_NVFP4_TWICE: _bindgen_ty_1 = 3;
+pub const ENCODING_SM90_E4M3: _bindgen_ty_1 = 4;
 pub const EPILOGUE_STORE: _bindgen_ty_1 = 0;
 pub const EPILOGUE_GATED: _bindgen_ty_1 = 1;
 pub const EPILOGUE_ADD: _bindgen_ty_1 = 2;
 pub const EPILOGUE_PARTIALS: _bindgen_ty_1 = 3;
+pub const EPILOGUE_GATED_CODES: _bindgen_ty_1 = 4;
 pub const TILE_FEATURES: _bindgen_ty_1 = 128;
 pub const GEMM_THREADS: _bindgen_ty_1 = 256;
 pub const GEMM_STAGE_INPUTS: _bindgen_ty_1 = 64;
@@ -16,6 +22,17 @@ pub const GEMM_SHARED_BYTES: _bindgen_ty_1 = 98304;
 pub const SM90_GEMM_THREADS: _bindgen_ty_1 = 384;
 pub const SM90_GEMM_STAGE_INPUTS: _bindgen_ty_1 = 128;
 pub const SM90_GEMM_SHARED_BYTES: _bindgen_ty_1 = 232448;
+pub const SM121_GEMM_THREADS: _bindgen_ty_1 = 384;
+pub const SM121_GEMM_SHARED_BYTES: _bindgen_ty_1 = 101376;
+pub const SM121_WARP_ROWS: _bindgen_ty_1 = 144;
+pub const SM100_GEMM_THREADS: _bindgen_ty_1 = 192;
+pub const SM100_GEMM_SHARED_BYTES: _bindgen_ty_1 = 232448;
+pub const SM100_TWIN_BLOCK_BYTES: _bindgen_ty_1 = 262144;
+pub const BARRIER_BYTES: _bindgen_ty_1 = 320;
+pub const MOST_STAGES: _bindgen_ty_1 = 16;
+pub const PREFETCH_BYTES: _bindgen_ty_1 = 8192;
+pub const CEILING_THREADS: _bindgen_ty_1 = 512;
+pub const CEILING_MMAS: _bindgen_ty_1 = 16;
 pub const ROW_VALUES_PER_THREAD: _bindgen_ty_1 = 24;
 pub const ROW_MOST_THREADS: _bindgen_ty_1 = 1024;
 pub const ROW_SHARED_BYTES: _bindgen_ty_1 = 256;
@@ -24,7 +41,7 @@ pub const ATTENTION_HEAD: _bindgen_ty_1 = 256;
 pub const ATTENTION_ROTARY: _bindgen_ty_1 = 64;
 pub const ATTENTION_TILE_QUERIES: _bindgen_ty_1 = 128;
 pub const ATTENTION_THREADS: _bindgen_ty_1 = 256;
-pub const ATTENTION_SHARED_BYTES: _bindgen_ty_1 = 98304;
+pub const ATTENTION_SHARED_BYTES: _bindgen_ty_1 = 101376;
 pub const DELTA_MOST_GROUP: _bindgen_ty_1 = 4;
 pub const DELTA_KEY_RECORD_BYTES: _bindgen_ty_1 = 32768;
 pub const DELTA_HEAD_RECORD_BYTES: _bindgen_ty_1 = 10752;
@@ -49,6 +66,23 @@ pub struct TileWeightsParams {
     pub inputs: ::std::os::raw::c_int,
     pub first_feature: ::std::os::raw::c_int,
     pub feature_step: ::std::os::raw::c_int,
+    pub in_order: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Encoded {
+    pub codes: ::std::os::raw::c_ulonglong,
+    pub row_scales: ::std::os::raw::c_ulonglong,
+    pub encoding: ::std::os::raw::c_int,
+    pub group_rows: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct Prefetch {
+    pub first: ::std::os::raw::c_ulonglong,
+    pub tiles: ::std::os::raw::c_int,
+    pub stride: ::std::os::raw::c_int,
+    pub bytes: ::std::os::raw::c_int,
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -65,13 +99,12 @@ pub struct GemmParams {
     pub out_stride: ::std::os::raw::c_int,
     pub epilogue: ::std::os::raw::c_int,
     pub band_tiles: ::std::os::raw::c_int,
-}
-#[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
-pub struct RowOutput {
-    pub values: ::std::os::raw::c_ulonglong,
-    pub codes: ::std::os::raw::c_ulonglong,
-    pub scales: ::std::os::raw::c_ulonglong,
+    pub tile_rows: ::std::os::raw::c_int,
+    pub stage_steps: ::std::os::raw::c_int,
+    pub gated: Encoded,
+    pub wide_scales: ::std::os::raw::c_ulonglong,
+    pub next: Prefetch,
+    pub twin_memory: ::std::os::raw::c_ulonglong,
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -79,7 +112,8 @@ pub struct RowParams {
     pub in_: ::std::os::raw::c_ulonglong,
     pub weight: ::std::os::raw::c_ulonglong,
     pub gate: ::std::os::raw::c_ulonglong,
-    pub out: RowOutput,
+    pub values: ::std::os::raw::c_ulonglong,
+    pub encoded: Encoded,
     pub width: ::std::os::raw::c_int,
     pub gate_stride: ::std::os::raw::c_int,
     pub epsilon: f32,
@@ -102,6 +136,13 @@ pub struct ReadoutParams {
     pub hidden: ::std::os::raw::c_int,
     pub codes: ::std::os::raw::c_int,
     pub epsilon: f32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct CeilingParams {
+    pub bytes: ::std::os::raw::c_ulonglong,
+    pub sink: ::std::os::raw::c_ulonglong,
+    pub count: ::std::os::raw::c_int,
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]

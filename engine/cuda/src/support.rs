@@ -36,8 +36,7 @@ fn obstacle(model: &Model) -> Option<String> {
             Mixer::Delta(delta) => Some(&delta.gates),
             Mixer::Attention(_) => None,
         };
-        let mut stacks =
-            [layer.mixer.input(), &layer.mixer_output, &layer.gate_up, &layer.down].into_iter().chain(gates);
+        let mut stacks = layer.projections().into_iter().chain(gates);
         let wide = stacks.find(|stack| stack.format() == Format::F32)?;
         Some(format!("{} is FP32, and the kernels read BF16, FP8 and NVFP4", wide.parts()[0].name))
     })

@@ -1,8 +1,11 @@
-//! Streams a model's projections from the map into tiles on the card.
+//! Streams a model's projections from the map into tiles, on the card or in a file that it reads in place.
 
-use crate::driver::{Address, Context, Memory, Staging};
+use crate::Settings;
+use crate::driver::{Address, Context, Memory, Shared, Staging};
 use crate::kernels::Kernels;
 use crate::params::*;
+use crate::suite::{Encoding, Suite};
+use crate::tile_file::TileFile;
 use hunch_core::Result;
 use hunch_core::formats::{Format, Precision};
 use hunch_core::model::{Loader, Model, Role};
@@ -14,35 +17,37 @@ use std::sync::Arc;
 const STAGING_BYTES: usize = 32 << 20;
 const ALIGNMENT: usize = 256;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Matrix {
     pub(crate) tiles: Address,
+    pub(crate) tile_bytes: usize,
     pub(crate) feature_scales: Address,
     /// `FORMAT_*` of the checkpoint.
     pub(crate) format: i32,
-    /// Whether it is E4M3 in Hopper's tiles, and so reads quantized activations.
-    pub(crate) quantized: bool,
+    /// What its GEMM reads, which also decides its tiles. `None` is the portable GEMM.
+    pub(crate) encoding: Option<Encoding>,
     /// Padded with zeros to whole tiles.
     pub(crate) features: usize,
     pub(crate) inputs: usize,
+    /// Projections before it: a layer has the four of `Layer::projections`, and DeltaNet's gates do not count.
+    pub(crate) index: usize,
 }
 
 /// FP32 values.
 #[derive(Clone, Copy, Debug)]
 pub struct Vector(pub(crate) Address);
 
-/// Hands out places in one allocation. On its own, from address zero, it measures a model.
+/// Hands out places in two regions: the projections' tiles, end to end, and all else.
 struct Layout {
+    suite: Suite,
     precision: Precision,
-    next: Address,
+    next_tiles: Address,
+    next_other: Address,
+    projections: usize,
 }
 
-impl Layout {
-    fn take(&mut self, bytes: usize) -> Address {
-        let address = self.next;
-        self.next += bytes.next_multiple_of(ALIGNMENT) as u64;
-        address
-    }
+fn take(next: &mut Address, bytes: usize) -> Address {
+    std::mem::replace(next, *next + bytes.next_multiple_of(ALIGNMENT) as u64)
 }
 
 impl Loader for Layout {
@@ -50,49 +55,108 @@ impl Loader for Layout {
     type Vector = Vector;
 
     fn matrix(&mut self, stack: &Stack, role: Role) -> Result<Matrix> {
-        let quantized = self.precision == Precision::W4a8 && stack.format().is_quantized() && role != Role::DeltaGates;
+        let is_projection = role != Role::DeltaGates;
+        let encoding = self.suite.encoding(self.precision, stack.format()).filter(|_| is_projection);
         let (format, sixteenths) = match stack.format() {
             Format::Fp8 => (FORMAT_FP8, 16),
-            Format::Nvfp4 => (FORMAT_NVFP4, if quantized { 16 } else { 9 }),
+            Format::Nvfp4 => (FORMAT_NVFP4, if encoding == Some(Encoding::Sm90E4m3) { 16 } else { 9 }),
             Format::Bf16 => (FORMAT_BF16, 32),
             Format::F32 => unreachable!("support::check refuses FP32 projections"),
         };
         let (features, inputs) = (stack.outputs().next_multiple_of(TILE_FEATURES as usize), stack.inputs());
-        let (tiles, feature_scales) = (self.take(features * inputs / 16 * sixteenths), self.take(features * 4));
-        Ok(Matrix { tiles, feature_scales, format, quantized, features, inputs })
+        let (tile_bytes, index) = (features * inputs / 16 * sixteenths, self.projections);
+        self.projections += usize::from(is_projection);
+        let tiles = take(if is_projection { &mut self.next_tiles } else { &mut self.next_other }, tile_bytes);
+        let feature_scales = take(&mut self.next_other, features * 4);
+        Ok(Matrix { tiles, tile_bytes, feature_scales, format, encoding, features, inputs, index })
     }
 
     fn vector(&mut self, values: &[f32]) -> Result<Vector> {
-        Ok(Vector(self.take(size_of_val(values))))
+        Ok(Vector(take(&mut self.next_other, size_of_val(values))))
     }
 }
 
-pub fn device_bytes(model: &Model, precision: Precision) -> Result<usize> {
-    let mut layout = Layout { precision, next: 0 };
-    model.load(&mut layout)?;
-    Ok(layout.next as usize)
+/// A model laid out from address zero.
+pub struct Footprint {
+    pub model: Model<Matrix, Vector>,
+    pub tile_bytes: usize,
+    pub other_bytes: usize,
 }
 
-/// The model's addresses point into the memory, which has `bytes` from [`device_bytes`].
+impl Footprint {
+    pub fn new(model: &Model, suite: Suite, precision: Precision) -> Result<Self> {
+        let mut layout = Layout { suite, precision, next_tiles: 0, next_other: 0, projections: 0 };
+        let model = model.load(&mut layout)?;
+        Ok(Self { model, tile_bytes: layout.next_tiles as usize, other_bytes: layout.next_other as usize })
+    }
+}
+
+/// What a loaded model's addresses point into.
+pub struct Weights {
+    tiles: Tiles,
+    _other: Memory,
+}
+
+enum Tiles {
+    Device(Memory),
+    Mapped { _file: Shared },
+}
+
+impl Weights {
+    pub fn on_the_card(&self) -> Option<&Memory> {
+        match &self.tiles {
+            Tiles::Device(memory) => Some(memory),
+            Tiles::Mapped { .. } => None,
+        }
+    }
+}
+
+/// Tells models and layouts apart well enough that they seldom replace each other's file.
+fn file_name(model: &Model, footprint: &Footprint, suite: Suite) -> String {
+    let stacks = model.layers.iter().flat_map(|layer| layer.projections());
+    let sample = stacks.flat_map(|stack| stack.parts()[0].row_values(0).iter().take(64).copied());
+    let encodings = footprint.model.layers[0].projections().map(|matrix| u8::from(matrix.encoding.is_some()));
+    let fnv = sample
+        .chain(encodings)
+        .fold(0xcbf29ce484222325, |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100000001b3));
+    format!("{suite:?}-{fnv:016x}.tiles").to_lowercase()
+}
+
 pub fn upload(
     context: &Arc<Context>,
     kernels: &Kernels,
     model: &Model,
-    precision: Precision,
-    bytes: usize,
-) -> Result<(Memory, Model<Matrix, Vector>)> {
-    let memory = Memory::new(context, bytes)?;
-    let staging_bytes = STAGING_BYTES.min(bytes);
+    Settings { suite, precision, mapped_in, .. }: Settings,
+    footprint: &Footprint,
+) -> Result<(Weights, Model<Matrix, Vector>)> {
+    let file = mapped_in.map(|dir| TileFile::open(dir.join(file_name(model, footprint, suite)), footprint.tile_bytes));
+    // On their way to a file, the projections take turns in one buffer.
+    let largest =
+        footprint.model.layers.iter().flat_map(|layer| layer.projections()).map(|matrix| matrix.tile_bytes).max();
+    let tiles = Memory::new(context, largest.filter(|_| file.is_some()).unwrap_or(footprint.tile_bytes))?;
+    let other = Memory::new(context, footprint.other_bytes)?;
+    let layout = |next_tiles| Layout { suite, precision, next_tiles, next_other: other.address, projections: 0 };
+
+    let staging_bytes = STAGING_BYTES.min(footprint.tile_bytes);
     let mut uploader = Uploader {
-        layout: Layout { precision, next: memory.address },
+        layout: layout(tiles.address),
         context,
         kernels,
         staging: [Staging::new(context, staging_bytes)?, Staging::new(context, staging_bytes)?],
         landing: Memory::new(context, staging_bytes)?,
+        file,
     };
-    let loaded = model.load(&mut uploader)?;
+    model.load(&mut uploader)?;
     context.finish()?;
-    Ok((memory, loaded))
+
+    let (address, tiles) = match uploader.file {
+        None => (tiles.address, Tiles::Device(tiles)),
+        Some(file) => {
+            Shared::new(context, file.finish()?).map(|shared| (shared.address, Tiles::Mapped { _file: shared }))?
+        }
+    };
+    let loaded = model.load(&mut layout(address))?;
+    Ok((Weights { tiles, _other: other }, loaded))
 }
 
 struct Uploader<'a> {
@@ -102,13 +166,18 @@ struct Uploader<'a> {
     staging: [Staging; 2],
     /// Rows as they are stored, on their way to the tiling kernel.
     landing: Memory,
+    file: Option<TileFile>,
 }
 
 impl Uploader<'_> {
     fn tile(&mut self, matrix: &Matrix, part: &Tensor, first_feature: usize, feature_step: usize) -> Result<()> {
         let (value_bytes, scale_bytes) = (part.row_bytes(), part.row_block_scales(0).len());
         let piece_rows = self.landing.bytes / (value_bytes + scale_bytes);
-        let kernel = if matrix.quantized { &self.kernels.tile_e4m3 } else { &self.kernels.tile_portable };
+        let kernel = match matrix.encoding {
+            None => &self.kernels.tile_portable,
+            Some(Encoding::Sm90E4m3) => &self.kernels.tile_e4m3,
+            Some(_) => &self.kernels.tile_steps,
+        };
         for first in (0..part.rows).step_by(piece_rows) {
             let rows = piece_rows.min(part.rows - first);
             self.staging.swap(0, 1);
@@ -128,9 +197,12 @@ impl Uploader<'_> {
                 inputs: matrix.inputs as i32,
                 first_feature: (first_feature + first * feature_step) as i32,
                 feature_step: feature_step as i32,
+                in_order: (self.layout.suite == Suite::Sm100).into(),
             };
             self.context.launch(kernel, [rows.div_ceil(ITEM_WARPS as usize), 1], ITEM_WARPS as usize * 32, params)?;
         }
+        part.values.release();
+        part.block_scales.release();
         Ok(())
     }
 }
@@ -155,6 +227,10 @@ impl Loader for Uploader<'_> {
                 Role::Projection | Role::DeltaGates => self.tile(&matrix, part, rows_before, 1)?,
             }
             rows_before += part.rows;
+        }
+        if let Some(file) = self.file.as_mut().filter(|_| role != Role::DeltaGates) {
+            file.append(&self.context.read(matrix.tiles, matrix.tile_bytes)?)?;
+            self.layout.next_tiles = matrix.tiles;
         }
         Ok(matrix)
     }

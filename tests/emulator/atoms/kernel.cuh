@@ -30,6 +30,7 @@ struct alignas(16) float4 {
 
 inline uint32_t shared_address(const void* at) { return static_cast<const unsigned char*>(at) - shared_memory(); }
 inline void await_previous_kernel() {}
+inline void __trap() { machine::fault("a trap"); }
 inline void __syncthreads() { machine::sync_block(); }
 
 inline float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
@@ -74,3 +75,5 @@ inline bool __any_sync(uint32_t, bool vote) {
     machine::meet_warp(mine);
     return mine.vote;
 }
+
+inline void __syncwarp() { __any_sync(0, false); }

@@ -27,6 +27,11 @@ inline void mma_bf16(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
     machine::meet_warp(mine);
 }
 
+inline void mma_e4m3(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    twin::MmaLane<4> mine{d, a, {b0, b1}};
+    machine::meet_warp(mine);
+}
+
 inline void load_matrices(uint32_t (&r)[4], const void* row) {
     twin::LoadLane<false> mine{r, static_cast<const uint16_t*>(row)};
     machine::meet_warp(mine);

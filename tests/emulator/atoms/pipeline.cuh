@@ -32,7 +32,14 @@ inline void barrier_wait(uint64_t* barrier, int parity) {
     while (twin::Barrier::at(barrier).parity == parity) machine::give_way();
 }
 
-inline void copy_bulk(void* to, const void* from, int bytes, uint64_t* barrier) {
+inline uint64_t evict_first_policy() { return 0; }
+
+inline void prefetch_bulk(const void* from, int bytes) {
+    machine::check_global(from, bytes);
+    if (bytes % 16 || reinterpret_cast<uintptr_t>(from) % 16) machine::fault("a misaligned prefetch");
+}
+
+inline void copy_bulk(void* to, const void* from, int bytes, uint64_t* barrier, uint64_t = 0) {
     machine::check_shared(to, bytes, 16);
     machine::check_global(from, bytes);
     if (bytes % 16 || reinterpret_cast<uintptr_t>(from) % 16) machine::fault("a misaligned bulk copy");

@@ -41,11 +41,6 @@ fn modelopts_bytes_are_reproduced_and_decoded() {
     let expected = floats(&nvfp4["dequantized"]);
     assert_eq!(decoded(&tensor("w", Format::Nvfp4, codes, scales, outer)), expected);
 
-    // The first row holds the matrix's largest value, so rounding it as activations uses the same outer scale.
-    let mut row = input[..32].to_vec();
-    Precision::W4a4.round_row(Format::Nvfp4, &mut row);
-    assert_eq!(row, expected[..32]);
-
     let scale = largest(&input) / E4M3_MAX;
     assert_eq!(fp8["weight_scale"], f64::from(scale));
     let codes: Vec<u8> = input.iter().map(|value| to_e4m3(from_bf16(to_bf16(value / scale)))).collect();
@@ -100,7 +95,7 @@ fn widening_never_saturates_and_loses_at_most_half_a_step() {
 
 #[test]
 fn a_zero_row_stays_zero_and_a_fault_stays_visible() {
-    for precision in [Precision::W4a8, Precision::W4a4] {
+    for precision in Precision::ALL {
         let mut row = [0.0; 32];
         precision.round_row(Format::Nvfp4, &mut row);
         assert_eq!(row, [0.0; 32]);
@@ -111,6 +106,25 @@ fn a_zero_row_stays_zero_and_a_fault_stays_visible() {
             assert!(!row[3].is_finite(), "{precision:?} made {fault} into {}", row[3]);
         }
     }
+}
+
+#[test]
+fn activations_lose_no_more_than_under_modelopts_rule_and_a_second_term_a_tenth_of_that() {
+    let bell = |k: usize| (1..5).map(|i| ((k * k % 9973 * i) as f32).sin()).sum::<f32>();
+    let row: Vec<_> = (0..16384).map(|k| bell(k) * 0.37).collect();
+    let loss = |rounded: &[f32]| rounded.iter().zip(&row).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt();
+    let ours = |precision: Precision| {
+        let mut rounded = row.clone();
+        precision.round_row(Format::Nvfp4, &mut rounded);
+        loss(&rounded)
+    };
+    let outer = largest(&row) / (E4M3_MAX * E2M1_MAX);
+    let modelopt = row.chunks(NVFP4_BLOCK).flat_map(|block| {
+        let scale = from_e4m3(nvfp4_block_scale(block, outer)) * outer;
+        block.iter().map(move |value| from_e2m1(to_e2m1(value / scale)) * scale)
+    });
+    let theirs = loss(&modelopt.collect::<Vec<_>>());
+    assert!(ours(Precision::W4a4) < 1.02 * theirs && ours(Precision::W4a8TwoTerms) < 0.11 * theirs);
 }
 
 #[test]

@@ -15,7 +15,7 @@ use proptest::test_runner::RngSeed;
 use random::{CODES, LLAMA, Random, hybrid};
 use std::sync::Arc;
 
-const PRECISIONS: [Precision; 3] = [Precision::Exact, Precision::W4a8, Precision::W4a4];
+const PRECISIONS: [Precision; 4] = Precision::ALL;
 
 fn load(model: &Model, precision: Precision, threads: usize, panel_rows: usize) -> Forward<Cpu> {
     let mut forward = hunch_cpu::load(model, precision, Some(threads)).unwrap();
@@ -139,12 +139,12 @@ fn precisions_differ_only_where_weights_are_quantized() {
     let pass = Request { state: 30, questions: vec![10], mask: Mask::Bidirectional }.pass();
     let logits = |model: Model| PRECISIONS.map(|p| bits(load(&model, p, 1, 64).run(pass.clone()).unwrap()));
 
-    let [exact, w4a8, w4a4] = logits(hybrid("da"));
-    assert!(exact != w4a8 && w4a8 != w4a4 && exact != w4a4);
-    let [exact, w4a8, w4a4] = logits(random::model(LLAMA, "aa", [Format::Fp8; 2]));
-    assert!(exact != w4a8 && w4a8 == w4a4);
-    let [exact, w4a8, w4a4] = logits(random::model(LLAMA, "aa", [Format::Bf16; 2]));
-    assert!(exact == w4a8 && w4a8 == w4a4);
+    let [exact, w4a8, two_terms, w4a4] = logits(hybrid("da"));
+    assert!(exact != w4a8 && w4a8 != w4a4 && exact != w4a4 && ![&exact, &w4a8, &w4a4].contains(&&two_terms));
+    let [exact, w4a8, two_terms, w4a4] = logits(random::model(LLAMA, "aa", [Format::Fp8; 2]));
+    assert!(exact != w4a8 && w4a8 == w4a4 && w4a8 == two_terms);
+    let [exact, w4a8, two_terms, w4a4] = logits(random::model(LLAMA, "aa", [Format::Bf16; 2]));
+    assert!(exact == w4a8 && w4a8 == w4a4 && w4a8 == two_terms);
 }
 
 #[test]

@@ -1,5 +1,11 @@
 //! Chooses where a model runs, and puts it there.
 
+mod check;
+mod cuda;
+
+pub use check::KernelCheck;
+pub use cuda::Cuda;
+
 use crate::kernels::IMAGES;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{Args, ValueEnum};
@@ -7,9 +13,9 @@ use hunch_core::backend::Backend;
 use hunch_core::formats::Precision;
 use hunch_core::forward::{Forward, Runner};
 use hunch_core::model::Model;
-use hunch_cuda::{Card, Settings};
+use hunch_cuda::Card;
 use serde::{Serialize, Serializer};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 #[derive(Args, Clone, Debug)]
 pub struct DeviceArgs {
@@ -22,6 +28,12 @@ pub struct DeviceArgs {
     /// Which GPU kernels to use
     #[arg(long, env = "HUNCH_KERNELS", value_enum, default_value_t = Kernels::Auto)]
     pub kernels: Kernels,
+    /// Where a GPU reads the weights from.
+    #[arg(long, env = "HUNCH_WEIGHTS", value_enum, default_value_t = Placement::Device)]
+    pub weights: Placement,
+    /// How long the start-up check of a GPU's kernels may take before it counts as hung.
+    #[arg(long, env = "HUNCH_KERNEL_CHECK_SECONDS", value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..))]
+    pub kernel_check_seconds: u16,
     /// Threads of the CPU back end [default: every core]
     #[arg(long, env = "HUNCH_THREADS", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
@@ -40,6 +52,25 @@ pub enum Kernels {
     Auto,
     /// Only those that run on every card
     Portable,
+    /// On Hopper: the DGX Spark's, over software twins of its instructions. For testing.
+    Sm121Twin,
+    /// On Hopper: the B200's, likewise, and very slowly.
+    Sm100Twin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Placement {
+    /// A copy in device memory.
+    Device,
+    /// A tiled file in the cache folder, read in place.
+    Mapped,
+}
+
+impl std::fmt::Display for Placement {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == Self::Device { "device" } else { "mapped" })
+    }
 }
 
 fn parse_place(text: &str) -> Result<Place, &'static str> {
@@ -55,13 +86,15 @@ fn parse_place(text: &str) -> Result<Place, &'static str> {
 }
 
 fn parse_precision(text: &str) -> Result<Precision, &'static str> {
-    let precisions = [Precision::Exact, Precision::W4a8, Precision::W4a4];
-    precisions.into_iter().find(|precision| precision.name() == text).ok_or("expected exact, w4a8 or w4a4")
+    let precision = Precision::ALL.into_iter().find(|precision| precision.spelling() == text);
+    precision.ok_or("expected exact, w4a8, w4a4 or w4a8-two-terms")
 }
 
 pub struct Gpu {
     pub name: String,
     pub capacity_bytes: u64,
+    /// Whether it shares the host's memory.
+    pub integrated: bool,
 }
 
 /// What a model runs on, as `/v1/info` and receipts report it.
@@ -76,6 +109,8 @@ pub struct DeviceInfo {
     /// How `w4a8` is computed; `None` under the other precisions.
     pub way: Option<&'static str>,
     pub kernels: String,
+    /// A CPU always computes from the map.
+    pub weights: Placement,
 }
 
 fn precision_name<S: Serializer>(precision: &Precision, serializer: S) -> Result<S::Ok, S::Error> {
@@ -99,7 +134,7 @@ pub trait Visitor {
 #[derive(Clone, Debug)]
 pub enum Device {
     Cpu { precision: Precision, threads: Option<usize> },
-    Cuda { card: Card, precision: Precision, capacity_bytes: u64 },
+    Cuda(Cuda),
 }
 
 const NO_KERNELS: &str = "this build has no GPU kernels, because it was made without nvcc";
@@ -107,7 +142,7 @@ const GET_KERNELS: &str = "Use ./start.sh, or build with NVCC set to a CUDA 13 c
 
 impl Device {
     /// A GPU that is there is used, or the reason why not is printed or returned.
-    pub fn choose(args: &DeviceArgs) -> Result<Self> {
+    pub fn choose(args: &DeviceArgs, cache: Option<PathBuf>) -> Result<Self> {
         let cpu =
             Self::Cpu { precision: args.precision.unwrap_or(Precision::Exact), threads: args.threads.map(usize::from) };
         if args.device == Place::Cpu {
@@ -141,29 +176,31 @@ impl Device {
                 return Ok(cpu);
             }
         };
-        let fastest = if args.kernels == Kernels::Auto { card.fastest_precision() } else { Precision::Exact };
-        let precision = args.precision.unwrap_or(fastest);
-        if args.kernels == Kernels::Portable && precision != Precision::Exact {
-            bail!("the portable kernels compute only --precision exact, not {}.", precision.name());
-        }
-        card.check(precision)?;
-        Ok(Self::Cuda { card: card.clone(), precision, capacity_bytes: card.capacity_bytes()? })
+        Cuda::new(card, args, cache).map(Self::Cuda)
     }
 
     pub fn gpu(&self) -> Option<Gpu> {
-        match self {
-            Self::Cpu { .. } => None,
-            Self::Cuda { card, capacity_bytes, .. } => {
-                Some(Gpu { name: card.name.clone(), capacity_bytes: *capacity_bytes })
-            }
-        }
+        let Self::Cuda(cuda) = self else { return None };
+        Some(Gpu {
+            name: cuda.card.name.clone(),
+            capacity_bytes: cuda.capacity_bytes,
+            integrated: cuda.card.integrated,
+        })
+    }
+
+    /// What is fit to run `model`, by the start-up check of a GPU's kernels.
+    pub fn checked(&self, model: &Model, max_pass_rows: usize) -> Result<(Self, Option<KernelCheck>)> {
+        let Self::Cuda(cuda) = self else { return Ok((self.clone(), None)) };
+        cuda.narrowed_to(model).checked(model, max_pass_rows).map(|(cuda, check)| (Self::Cuda(cuda), Some(check)))
     }
 
     /// Portable `exact` on the same card, unless that is what this is.
     pub fn fallback(&self) -> Option<Self> {
-        let mut fallback = self.clone();
-        let (Self::Cpu { precision, .. } | Self::Cuda { precision, .. }) = &mut fallback;
-        (std::mem::replace(precision, Precision::Exact) != Precision::Exact).then_some(fallback)
+        match *self {
+            Self::Cpu { precision: Precision::Exact, .. } => None,
+            Self::Cpu { threads, .. } => Some(Self::Cpu { precision: Precision::Exact, threads }),
+            Self::Cuda(ref cuda) => cuda.fallback().map(Self::Cuda),
+        }
     }
 
     /// Loads `model` for passes of up to `max_pass_rows`.
@@ -173,22 +210,19 @@ impl Device {
 
     /// The same, handing the forward to `visitor`.
     pub fn load_for<V: Visitor>(&self, visitor: V, model: &Model, max_pass_rows: usize) -> Result<V::Output> {
-        let (Self::Cpu { precision, .. } | Self::Cuda { precision, .. }) = *self;
-        let precision = if model.is_quantized() { precision } else { Precision::Exact };
-        let info = |card, driver, kernels| DeviceInfo { card, driver, precision, way: precision.way(), kernels };
-        match self {
-            Self::Cpu { threads, .. } => {
-                let forward = hunch_cpu::load(model, precision, *threads)?;
+        match *self {
+            Self::Cpu { precision, threads } => {
+                let precision = if model.is_quantized() { precision } else { Precision::Exact };
+                let forward = hunch_cpu::load(model, precision, threads)?;
                 let card = format!("{}, {} threads", processor_name(), forward.backend.threads());
-                let kernels = format!("cpu-{}", forward.backend.instruction_set());
-                visitor.visit(forward, info(card, None, kernels))
+                let (kernels, way) = (format!("cpu-{}", forward.backend.instruction_set()), precision.way());
+                visitor.visit(
+                    forward,
+                    DeviceInfo { card, driver: None, precision, way, kernels, weights: Placement::Mapped },
+                )
             }
-            Self::Cuda { card, .. } => {
-                let settings = Settings { precision, max_pass_rows, panel_rows: hunch_cuda::PANEL_ROWS };
-                let forward = hunch_cuda::load(card, IMAGES, model, settings)?;
-                let kernels =
-                    format!("{}-{}", card.target()?, if precision == Precision::Exact { "portable" } else { "wgmma" });
-                visitor.visit(forward, info(card.name.clone(), Some(card.driver()), kernels))
+            Self::Cuda(ref cuda) => {
+                cuda.load(model, max_pass_rows).and_then(|(forward, info)| visitor.visit(forward, info))
             }
         }
     }

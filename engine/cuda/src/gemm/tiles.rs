@@ -1,4 +1,4 @@
-//! Chooses a GEMM's tile. Every choice gives the same bits, so this is about time alone.
+//! Chooses the tile of the portable GEMM and of Hopper's. Every choice gives the same bits, so this is about time alone.
 
 use crate::Card;
 

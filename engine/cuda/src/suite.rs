@@ -1,0 +1,105 @@
+//! The suites of GEMMs, and which kind of GEMM each gives a projection.
+
+use crate::params::*;
+use hunch_core::formats::{Format, Precision};
+use hunch_core::model::Model;
+
+/// Everything but the GEMMs is the same in every suite. On Hopper, Blackwell's suites run over their twins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Suite {
+    Portable,
+    Sm90,
+    Sm121,
+    Sm100,
+}
+
+/// How a GEMM other than the portable one reads its activations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(i32)]
+pub enum Encoding {
+    Bf16 = ENCODING_BF16,
+    E4m3 = ENCODING_E4M3,
+    Nvfp4 = ENCODING_NVFP4,
+    Nvfp4Twice = ENCODING_NVFP4_TWICE,
+    Sm90E4m3 = ENCODING_SM90_E4M3,
+}
+
+impl Suite {
+    /// The fastest first.
+    pub fn precisions(self) -> &'static [Precision] {
+        match self {
+            Self::Portable => &[Precision::Exact],
+            Self::Sm90 => &[Precision::W4a8, Precision::Exact],
+            Self::Sm121 | Self::Sm100 => &[Precision::W4a4, Precision::W4a8TwoTerms, Precision::Exact],
+        }
+    }
+
+    /// `None` leaves the projection to the portable GEMM.
+    pub fn encoding(self, precision: Precision, weights: Format) -> Option<Encoding> {
+        match (self, precision, weights) {
+            (Self::Sm121 | Self::Sm100, _, Format::Bf16) => Some(Encoding::Bf16),
+            (Self::Portable, _, _) | (_, Precision::Exact, _) | (_, _, Format::Bf16 | Format::F32) => None,
+            (Self::Sm90, _, _) => Some(Encoding::Sm90E4m3),
+            (_, _, Format::Fp8) => Some(Encoding::E4m3),
+            (_, Precision::W4a4, Format::Nvfp4) => Some(Encoding::Nvfp4),
+            (_, _, Format::Nvfp4) => Some(Encoding::Nvfp4Twice),
+        }
+    }
+
+    /// Itself, or the portable suite if that would run all of the model's GEMMs anyway.
+    pub fn used_by(self, model: &Model, precision: Precision) -> Self {
+        let mut stacks = model.layers.iter().flat_map(|layer| layer.projections());
+        if stacks.any(|stack| self.encoding(precision, stack.format()).is_some()) { self } else { Self::Portable }
+    }
+
+    /// Rows in a block of stepped activations.
+    pub(crate) fn group_rows(self) -> usize {
+        if self == Self::Sm100 { 128 } else { 16 }
+    }
+}
+
+impl Encoding {
+    pub(crate) const STEPPED: [Self; 4] = [Self::Bf16, Self::E4m3, Self::Nvfp4, Self::Nvfp4Twice];
+
+    /// What its GEMM is called.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bf16 => "bf16",
+            Self::E4m3 | Self::Sm90E4m3 => "w8a8",
+            Self::Nvfp4 => "w4a4",
+            Self::Nvfp4Twice => "w4a8",
+        }
+    }
+
+    /// What the tensor core multiplies.
+    pub fn format(self) -> Format {
+        match self {
+            Self::Bf16 => Format::Bf16,
+            Self::E4m3 | Self::Sm90E4m3 => Format::Fp8,
+            Self::Nvfp4 | Self::Nvfp4Twice => Format::Nvfp4,
+        }
+    }
+
+    pub fn terms(self) -> usize {
+        if self == Self::Nvfp4Twice { 2 } else { 1 }
+    }
+
+    /// Inputs in the 32 bytes that one MMA takes.
+    pub(crate) fn step_inputs(self) -> usize {
+        match self.format() {
+            Format::Nvfp4 => 64,
+            Format::Fp8 => 32,
+            _ => 16,
+        }
+    }
+
+    /// Of one row in one term, with its scales.
+    pub(crate) fn step_bytes(self) -> usize {
+        if self.format() == Format::Nvfp4 { 36 } else { 32 }
+    }
+
+    /// Of one row of activations.
+    pub(crate) fn row_bytes(self, inputs: usize) -> usize {
+        inputs / self.step_inputs() * self.step_bytes() * self.terms()
+    }
+}

@@ -1,0 +1,28 @@
+// E4M3 and E2M1 codes as wider floats, by moving their bits into the wider format's fields.
+//
+// Subnormals come out right, since the multiplications keep them. NaN comes out as 480.
+#pragma once
+
+#include <atoms/numbers.cuh>
+
+INLINE float from_e4m3(uint32_t code) { return __uint_as_float((code & 0x80) << 24 | (code & 0x7F) << 20) * 0x1p120f; }
+INLINE float from_e2m1(uint32_t code) { return __uint_as_float((code & 8) << 28 | (code & 7) << 22) * 0x1p126f; }
+
+// 2^exponent in both halves of a BF16 pair.
+INLINE uint32_t power_of_two_pair(int exponent) { return (127 + exponent) * 0x00800080u; }
+
+// The codes are in each half's high byte.
+INLINE uint32_t widen_e4m3_pair(uint32_t codes) {
+    return multiply_bf16((codes & 0x80008000) | (codes & 0x7F007F00) >> 4, power_of_two_pair(120));
+}
+
+// Byte `index` of `scales` in both halves.
+INLINE uint32_t widen_scale(uint32_t scales, int index) {
+    return widen_e4m3_pair(__byte_perm(scales, 0, 0x0404 + 0x1010 * index));
+}
+
+// Nibbles `index` and `index + 4` of `codes`, 2^126 too small.
+INLINE uint32_t spread_e2m1_pair(uint32_t codes, int index) {
+    codes <<= 12 - 4 * index;
+    return (codes & 0x80008000) | (codes & 0x70007000) >> 6;
+}

@@ -1,0 +1,142 @@
+//! A card, with the kernels, precision and placement chosen for it.
+
+use super::{DeviceArgs, DeviceInfo, Kernels, Placement};
+use crate::kernels::IMAGES;
+use anyhow::{Context, Result};
+use hunch_checkpoint::sha256::Hasher;
+use hunch_core::formats::Precision;
+use hunch_core::forward::Forward;
+use hunch_core::model::Model;
+use hunch_cuda::{Card, Choices, Settings, Suite};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Cuda {
+    pub card: Card,
+    pub suite: Suite,
+    pub precision: Precision,
+    pub placement: Placement,
+    pub(super) capacity_bytes: u64,
+    pub(super) check_deadline: Duration,
+    /// For tiled weights and timed choices. `None` where there is nowhere to write.
+    cache: Option<PathBuf>,
+}
+
+impl Cuda {
+    pub(super) fn new(card: &Card, args: &DeviceArgs, cache: Option<PathBuf>) -> Result<Self> {
+        let suite = match args.kernels {
+            Kernels::Auto => card.own_suite(),
+            Kernels::Portable => Suite::Portable,
+            Kernels::Sm121Twin => Suite::Sm121,
+            Kernels::Sm100Twin => Suite::Sm100,
+        };
+        // Each suite has its own way of doing w4a8.
+        let offered = suite.precisions();
+        let precision = args.precision.map_or(offered[0], |asked| {
+            offered.iter().copied().find(|offered| offered.name() == asked.spelling()).unwrap_or(asked)
+        });
+        card.check(suite, precision)?;
+        let check_deadline = Duration::from_secs(args.kernel_check_seconds.into());
+        let (capacity_bytes, placement) = (card.capacity_bytes()?, args.weights);
+        Ok(Self { card: card.clone(), suite, precision, placement, capacity_bytes, check_deadline, cache })
+    }
+
+    /// The flag that gives its suite.
+    pub(super) fn kernels(&self) -> Kernels {
+        match self.suite {
+            Suite::Portable => Kernels::Portable,
+            suite if !self.card.twins(suite) => Kernels::Auto,
+            Suite::Sm100 => Kernels::Sm100Twin,
+            _ => Kernels::Sm121Twin,
+        }
+    }
+
+    pub fn at(&self, precision: Precision) -> Self {
+        Self { precision, ..self.clone() }
+    }
+
+    /// What would in fact run the model.
+    pub fn narrowed_to(&self, model: &Model) -> Self {
+        let precision = if model.is_quantized() { self.precision } else { Precision::Exact };
+        Self { suite: self.suite.used_by(model, precision), precision, ..self.clone() }
+    }
+
+    /// Portable `exact` from device memory, unless that is what this is.
+    pub fn fallback(&self) -> Option<Self> {
+        let plainest =
+            Self { suite: Suite::Portable, precision: Precision::Exact, placement: Placement::Device, ..self.clone() };
+        ((self.suite, self.placement) != (plainest.suite, plainest.placement)).then_some(plainest)
+    }
+
+    fn tiles_folder(&self) -> Result<PathBuf> {
+        let cache =
+            self.cache.as_ref().context("--weights mapped needs a folder for the tiled weights. Name a --cache-dir")?;
+        Ok(cache.join("tiles"))
+    }
+
+    pub(super) fn mapped_in(&self) -> Result<Option<PathBuf>> {
+        (self.placement == Placement::Mapped).then(|| self.tiles_folder()).transpose()
+    }
+
+    /// For a test model's tiles, on the file system that a real model's would be on.
+    pub fn scratch_folder(&self) -> Result<tempfile::TempDir> {
+        let folder = self.tiles_folder()?;
+        let made = std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempdir_in(&folder));
+        made.with_context(|| {
+            format!("cannot write in {} for --weights mapped. Name another --cache-dir", folder.display())
+        })
+    }
+
+    pub fn settings<'a>(&self, max_pass_rows: usize, mapped_in: Option<&'a Path>) -> Settings<'a> {
+        Settings { suite: self.suite, precision: self.precision, max_pass_rows, panel_rows: None, mapped_in }
+    }
+
+    pub fn load(&self, model: &Model, max_pass_rows: usize) -> Result<(Forward<hunch_cuda::Cuda>, DeviceInfo)> {
+        let this = self.narrowed_to(model);
+        let folder = this.mapped_in()?;
+        let mut forward = hunch_cuda::load(&this.card, IMAGES, model, this.settings(max_pass_rows, folder.as_deref()))?;
+        let info = DeviceInfo {
+            card: this.card.name.clone(),
+            driver: Some(this.card.driver()),
+            precision: this.precision,
+            way: this.precision.way(),
+            kernels: this.card.kernels_name(this.suite)?,
+            weights: this.placement,
+        };
+        this.tune(&mut forward.backend, &info)?;
+        Ok((forward, info))
+    }
+
+    /// The file only saves time: one that is missing, damaged or cannot be written means timing again.
+    fn tune(&self, backend: &mut hunch_cuda::Cuda, info: &DeviceInfo) -> Result<()> {
+        let mut key = Hasher::default();
+        key.update(
+            format!("{:?}", (&info.card, self.card.multiprocessors, &info.driver, &info.kernels, info.weights))
+                .as_bytes(),
+        );
+        let target = self.card.target()?;
+        IMAGES.iter().filter(|image| image.target == target).for_each(|image| key.update(image.cubin));
+        let path =
+            self.cache.as_ref().map(|cache| cache.join("tuning").join(&key.finish()[..16]).with_extension("json"));
+
+        let read = |path: &Path| serde_json::from_slice(&std::fs::read(path).ok()?).ok();
+        let remembered: Choices = path.as_deref().and_then(read).unwrap_or_default();
+        let mut choices = remembered.clone();
+        backend.tune(&mut choices)?;
+        if let Some(path) = path.filter(|_| choices != remembered) {
+            let _ = remember(&path, &choices);
+        }
+        Ok(())
+    }
+}
+
+fn remember(path: &Path, choices: &Choices) -> Result<()> {
+    let folder = path.parent().context("the file is in a folder")?;
+    std::fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(&serde_json::to_vec_pretty(choices)?)?;
+    file.persist(path)?;
+    Ok(())
+}
