@@ -13,6 +13,7 @@ use std::sync::LazyLock;
 const H100: &str = "NVIDIA H100,9,0,3,0,8000000000,13000";
 const FULL_H100: &str = "NVIDIA H100,9,0,132,0,1000000,13000";
 const SPARK_WITH_A_FULL_PAGE_CACHE: &str = "NVIDIA GB10,12,1,48,1,1000000,13000";
+const B200: &str = "NVIDIA B200,10,0,3,0,8000000000,13000";
 
 const REQUEST: &str = r#"{"state": "The parcel came late.", "questions": {
     "late": {"type": "noul", "instructions": "Was it late?"},
@@ -41,49 +42,109 @@ fn is_built_for(target: &str) -> bool {
     built
 }
 
-/// The command, made to ask a tiny d3-ultra one request; and the folder to keep until it has run.
-fn asking(mut command: Command) -> (Command, tempfile::TempDir) {
-    let model = tiny_model("d3-ultra-nvfp4");
-    std::fs::write(model.path().join("request"), REQUEST).unwrap();
-    command.args(["ask", "--max-context", "1024", "--model"]).arg(model.path()).arg(model.path().join("request"));
-    (command, model)
+/// A tiny model with a request, and a cache, in one folder.
+struct Asked(tempfile::TempDir);
+
+impl Asked {
+    fn new(like: &str) -> Self {
+        let model = tiny_model(like);
+        std::fs::write(model.path().join("request"), REQUEST).unwrap();
+        Self(model)
+    }
+
+    fn by(&self, mut command: Command, flags: &[&str]) -> Command {
+        let dir = self.0.path();
+        command.args(["ask", "--max-context", "1024", "--model"]).arg(dir).arg("--cache-dir").arg(dir.join("cache"));
+        command.args(flags).arg(dir.join("request"));
+        command
+    }
+
+    /// Two probabilities, and what was said on standard error. A busy machine must not look like a hang.
+    fn answer(&self, mut command: Command, flags: &[&str]) -> ([f64; 2], String) {
+        command.env("HUNCH_KERNEL_CHECK_SECONDS", "600");
+        let output = self.by(command, flags).output().unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success(), "{said}");
+        let answers = &serde_json::from_slice::<Value>(&output.stdout).unwrap()["answers"];
+        ([&answers["late"]["noul"], &answers["team"]["probabilities"]["shipping"]].map(|p| p.as_f64().unwrap()), said)
+    }
 }
 
-#[test]
-fn every_kernel_matches_its_reference() {
-    if is_built_for("sm_90a") {
-        let report = succeeds(on(H100).args(["selftest", "--quick"]));
-        assert!(
-            report.contains("FP8, w4a8") && report.contains("FP8, exact") && !report.contains("FAILED"),
-            "{report}"
-        );
+fn selftest_passes(card: &str, target: &str, flags: &[&str], paths: &[&str]) {
+    if is_built_for(target) {
+        let report = succeeds(on(card).args(["selftest", "--quick"]).args(flags));
+        assert!(paths.iter().all(|path| report.contains(path)) && !report.contains("FAILED"), "{report}");
     }
 }
 
 #[test]
-fn the_selftest_names_a_broken_kernel() {
-    if is_built_for("sm_90a") {
-        let mut command = on(H100);
-        let output = command.env("EMULATED_FAULT", "attend").args(["selftest", "--quick", "--kernels", "portable"]);
-        let output = output.output().unwrap();
-        let report = String::from_utf8(output.stdout).unwrap();
-        assert_eq!(output.status.code(), Some(1));
-        assert!(report.contains("FAILED Attend") && report.contains("ok     Delta"), "{report}");
-    }
+fn hoppers_kernels_match_their_references() {
+    selftest_passes(
+        H100,
+        "sm_90a",
+        &[],
+        &["FP8: w4a8, sm_90a-wgmma", "FP8: exact, sm_90a-portable", "BF16: exact, sm_90a-portable"],
+    );
 }
 
 #[test]
-fn a_spark_is_budgeted_by_available_memory_and_answers_as_the_cpu_does() {
+fn a_sparks_kernels_match_their_references() {
+    let paths = ["w4a4, sm_121a-block-scaled", "w4a8, sm_121a-block-scaled", "BF16: exact, sm_121a-block-scaled"];
+    selftest_passes(SPARK_WITH_A_FULL_PAGE_CACHE, "sm_121a", &[], &paths);
+}
+
+#[test]
+fn the_twins_match_the_layout_tables() {
+    if let Some(tables) = common::reference_data("blackwell") {
+        let report = succeeds(Command::new(DRIVER.join("tables")).arg(tables));
+        assert!(report.contains("mma_m16n8k64_nvfp4: 128 checks") && report.contains("tcgen05 mxf4nvf4"), "{report}");
+    }
+}
+
+/// Two terms use every part of the kernel that one does, and the BF16 model is checked at any precision.
+#[test]
+fn a_b200s_kernels_match_their_references() {
+    let paths = ["FP8: w4a8, sm_90a-sm100-twin", "BF16: exact, sm_90a-sm100-twin"];
+    selftest_passes(H100, "sm_90a", &["--kernels", "sm100-twin", "--precision", "w4a8"], &paths);
+}
+
+#[test]
+fn a_spark_is_budgeted_by_available_memory_and_reads_mapped_weights_in_place() {
     if is_built_for("sm_121a") {
-        let probabilities = |command: Command| {
-            let (mut command, _model) = asking(command);
-            let response: Value = serde_json::from_str(&succeeds(&mut command)).unwrap();
-            let answers = &response["answers"];
-            [&answers["late"]["noul"], &answers["team"]["probabilities"]["shipping"]].map(|p| p.as_f64().unwrap())
-        };
-        let (gpu, cpu) = (probabilities(on(SPARK_WITH_A_FULL_PAGE_CACHE)), probabilities(hunch()));
+        let asked = Asked::new("d3-ultra-nvfp4");
+        let answer = |placement| asked.answer(on(SPARK_WITH_A_FULL_PAGE_CACHE), &["--weights", placement]);
+        let (mapped, copied) = (answer("mapped"), answer("device"));
+        assert!(mapped == copied && !mapped.1.contains("FAILED"), "{mapped:?}, {copied:?}");
+        let files = std::fs::read_dir(asked.0.path().join("cache/tiles")).unwrap().map(|entry| entry.unwrap().path());
+        assert_eq!(files.filter(|path| path.extension().is_none_or(|kind| kind != "lock")).count(), 1);
+    }
+}
+
+#[test]
+fn a_wrong_result_a_trap_and_a_stall_each_end_in_the_portable_kernels() {
+    if !is_built_for("sm_121a") {
+        return;
+    }
+    let asked = Asked::new("d3-ultra-nvfp4");
+    let faulty = |fault: &str| {
+        let mut command = on(SPARK_WITH_A_FULL_PAGE_CACHE);
+        command.env("EMULATED_FAULT", fault);
+        command
+    };
+    for (fault, named) in
+        [("wrong:sm121_gemm_w8a8", "FAILED Project "), ("trap:sm121_gemm", "CUDA_ERROR_LAUNCH_FAILED")]
+    {
+        let answer = asked.answer(faulty(fault), &[]);
+        assert!(answer.1.contains("KERNEL CHECK FAILED") && answer.1.contains(named), "{}", answer.1);
         // The GPU rounds to BF16 between operations, so equal answers would mean that it was not used.
+        let (gpu, (cpu, _)) = (answer.0, asked.answer(hunch(), &[]));
         assert!(gpu != cpu && gpu.iter().zip(cpu).all(|(gpu, cpu)| (gpu - cpu).abs() < 0.02), "{gpu:?}, {cpu:?}");
+    }
+
+    // The emulator is too slow to pass within a short deadline, so here the fallback stalls too, and the start ends.
+    let error = fails(&mut asked.by(faulty("stall:rms_norm"), &["--kernel-check-seconds", "1"]));
+    for kernels in ["w4a4 with sm_121a-block-scaled", "exact with sm_121a-portable"] {
+        assert!(error.contains(&format!("{kernels} kernels did not finish in 1s")), "{error}");
     }
 }
 
@@ -92,17 +153,18 @@ fn a_card_that_cannot_serve_stops_the_start_with_the_remedy() {
     if !is_built_for("sm_90a") {
         return;
     }
+    let asked = Asked::new("d3-ultra-nvfp4");
     for (card, flags, said) in [
-        (FULL_H100, &[][..], "0.0 GiB is available"),
+        (FULL_H100, &["--kernels", "portable"][..], "0.0 GiB is available"),
         ("NVIDIA A100,8,0,108,0,8000000000,13000", &[], "NVIDIA A100 has compute capability 8.0"),
         ("NVIDIA H100,9,0,132,0,8000000000,12080", &[], "Install driver 580"),
-        (H100, &["--precision", "w4a4"], "no w4a4 kernels for NVIDIA H100"),
-        (H100, &["--kernels", "portable", "--precision", "w4a8"], "only --precision exact"),
+        (H100, &["--precision", "w4a4"], "on NVIDIA H100 do not compute w4a4"),
+        (H100, &["--kernels", "portable", "--precision", "w4a8"], "Pass --precision exact"),
+        (B200, &["--kernels", "sm121-twin"], "built for Hopper alone"),
         (H100, &["--device", "cuda:1"], "cards found is 1"),
     ] {
-        let (mut command, _model) = asking(on(card));
-        let error = fails(command.args(flags));
-        assert!(error.contains(said), "{error}");
+        let error = fails(&mut asked.by(on(card), flags));
+        assert!(error.contains(said) && !error.contains("cannot be trusted"), "{error}");
     }
     let llama = tiny_model("smollm2-135m-instruct");
     let error = fails(on(H100).args(["serve", "--port", "0", "--model"]).arg(llama.path()));
@@ -110,11 +172,12 @@ fn a_card_that_cannot_serve_stops_the_start_with_the_remedy() {
 }
 
 #[test]
-fn a_gpu_is_used_or_the_build_says_why_not() {
-    let (mut command, _model) = asking(on(H100));
-    let output = command.output().unwrap();
-    let said = String::from_utf8(output.stderr).unwrap();
-    let has_kernels = !succeeds(hunch().arg("kernels")).contains("no GPU kernels");
-    let wanted = if has_kernels { "on NVIDIA H100" } else { "warning: NVIDIA H100 is left unused" };
-    assert!(output.status.success() && said.contains(wanted), "{said}");
+fn a_build_without_kernels_says_that_it_leaves_a_gpu_unused() {
+    if succeeds(hunch().arg("kernels")).contains("no GPU kernels") {
+        let (_, said) = Asked::new("d3-ultra-nvfp4").answer(on(H100), &[]);
+        assert!(said.contains("warning: NVIDIA H100 is left unused"), "{said}");
+    } else {
+        let error = fails(hunch().args(["selftest", "--device", "cpu"]));
+        assert!(error.contains("no GPU is in use"), "{error}");
+    }
 }

@@ -1,4 +1,4 @@
-# make -C tests/emulator OUT=DIR builds DIR/libcuda.so. The twins in atoms/ hide the real atoms.
+# make -C tests/emulator OUT=DIR builds DIR/libcuda.so and DIR/tables. The twins in atoms/ hide the real atoms.
 KERNELS := ../../kernels-ptx
 HEADERS := Makefile machine.h $(wildcard atoms/*.cuh $(KERNELS)/*.cuh $(KERNELS)/*.h $(KERNELS)/atoms/*.cuh)
 MACHINE := $(OUT)/driver.o $(OUT)/machine.o $(OUT)/tensor_cores.o
@@ -6,6 +6,11 @@ MACHINE := $(OUT)/driver.o $(OUT)/machine.o $(OUT)/tensor_cores.o
 CXXFLAGS := -std=c++17 -march=native -fPIC -fno-semantic-interposition -fno-strict-aliasing -ffp-contract=off \
 	-fno-math-errno -U_FORTIFY_SOURCE -fcf-protection=none -Wall -Werror -Wno-unknown-pragmas -Wno-parentheses \
 	-I. -I$(KERNELS)
+
+all: $(OUT)/libcuda.so $(OUT)/tables
+
+$(OUT)/tables: tables.cpp $(MACHINE) $(HEADERS)
+	$(CXX) $(CXXFLAGS) $< $(MACHINE) -ldl -o $@
 
 $(OUT)/libcuda.so: $(MACHINE) $(patsubst $(KERNELS)/%.cu,$(OUT)/%.o,$(wildcard $(KERNELS)/*.cu))
 	$(CXX) -shared -Wl,-Bsymbolic $^ -ldl -o $@

@@ -1,0 +1,102 @@
+"""Reads the Blackwell cubins inside the binary. No card has run them, so this is what vouches for their machine code."""
+
+import functools
+import os
+import re
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+TOOLS = Path(sysconfig.get_path("purelib")) / "nvidia/cu13/bin"
+PARAMS = (Path(__file__).parent.parent / "kernels-ptx/params.h").read_text()
+SM12X = ["sm_121a", "sm_120f"]
+GEMMS = [f"{kind}_{features}" for kind in ("w4a4", "w4a8", "w8a8", "bf16") for features in (128, 256)]
+
+# An MMA holds its tensor core for 16 clocks and two warps share one, so up to 15 other instructions would be free.
+MOST_OTHERS_PER_MMA = 2.5
+
+
+def run(*command):
+    environment = {**os.environ, "PATH": f"{TOOLS}:{os.environ['PATH']}"}
+    return subprocess.run(command, check=True, capture_output=True, text=True, env=environment).stdout
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    run(os.environ["HUNCH_BIN"], "kernels", "--dump", folder)
+    return folder
+
+
+@functools.cache
+def disassemble(cubin):
+    """By kernel, a list of (address, opcode, operands)."""
+    parts = re.split(r"Function : (\w+)", run("cuobjdump", "-sass", cubin))
+    line = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(?:@!?U?P\d\s+)?([A-Z][\w.]*)([^;]*);")
+    return {
+        name: [(int(at, 16), opcode, rest) for at, opcode, rest in line.findall(text)]
+        for name, text in zip(parts[1::2], parts[2::2], strict=True)
+    }
+
+
+def loops(code):
+    for at, opcode, rest in code:
+        if opcode.startswith("BRA") and (start := int(rest.split()[-1], 16)) <= at:
+            yield [opcode for address, opcode, _ in code if start <= address <= at and opcode != "NOP"]
+
+
+@pytest.mark.parametrize("target", [*SM12X, "sm_100f"])
+def test_nothing_spills_calls_the_driver_or_has_static_shared_memory(images, target):
+    cubins = list(images.glob(f"*.{target}.cubin"))
+    assert len(cubins) >= 9
+    for cubin in cubins:
+        assert b"__cuda_syscall" not in cubin.read_bytes(), cubin.name
+        usages = re.findall(
+            r"Function (\w+):\s+REG:\d+ STACK:(\d+) SHARED:(\d+) LOCAL:(\d+)", run("cuobjdump", "-res-usage", cubin)
+        )
+        assert usages, cubin.name
+        for name, stack, shared, local in usages:
+            # The driver reserves the first 1,024 bytes, which the limit already leaves out.
+            assert (stack, local) == ("0", "0") and int(shared) <= 1024, f"{name} for {target}"
+
+
+def test_every_launch_on_sm12x_fits_its_shared_memory():
+    sizes = dict(re.findall(r"(\w+)_SHARED_BYTES = (\d+)", PARAMS))
+    assert {"SM121_GEMM", "GEMM", "ATTENTION", "DELTA_SCAN"} <= sizes.keys()
+    assert all(int(size) <= 101_376 for name, size in sizes.items() if not name.startswith(("SM90", "SM100")))
+
+
+@pytest.mark.parametrize("gemm", GEMMS)
+@pytest.mark.parametrize("target", SM12X)
+def test_an_sm12x_gemm_is_native_and_its_main_loop_is_lean(images, target, gemm):
+    code = disassemble(images / f"sm121_gemm.{target}.cubin")[f"sm121_gemm_{gemm}"]
+    opcodes = [opcode for _, opcode, _ in code]
+    wanted = {
+        "w4": "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3.4X",
+        "w8": "QMMA.16832.F32.E4M3.E4M3" if target == "sm_121a" else "QMMA.SF.16832.F32.E4M3.E4M3",
+        "bf": "HMMA.16816.F32.BF16",
+    }[gemm[:2]]
+    mmas = {opcode for opcode in opcodes if "MMA" in opcode}
+    assert len(mmas) == 1 and mmas.pop().startswith(wanted)
+    assert sum(opcode.startswith("USETMAXREG") for opcode in opcodes) == 2
+    assert any(opcode.startswith("UBLKCP") for opcode in opcodes)
+    assert gemm[:2] != "w4" or any("E2M1" in opcode and opcode.startswith("F2FP") for opcode in opcodes)
+
+    # A whole stage of a full tile: its wait, its loads, its MMAs and its release.
+    full = 72 if gemm.startswith("w4a8") else 36
+    stages = [loop for loop in loops(code) if sum("MMA" in opcode for opcode in loop) == full]
+    stage = min((loop for loop in stages if any("TRYWAIT" in opcode for opcode in loop)), key=len)
+    others = (len(stage) - full) / full
+    print(f"{target} {gemm}: {others:.2f} other instructions an MMA")
+    assert others <= MOST_OTHERS_PER_MMA
+
+
+@pytest.mark.parametrize("gemm", GEMMS)
+def test_an_sm100_gemm_is_native(images, gemm):
+    opcodes = {opcode for _, opcode, _ in disassemble(images / "sm100_gemm.sm_100f.cubin")[f"sm100_gemm_{gemm}"]}
+    families = {opcode.split(".")[0] for opcode in opcodes}
+    wanted = {"w4": "UTCOMMA", "w8": "UTCQMMA", "bf": "UTCHMMA"}[gemm[:2]]
+    assert {family for family in families if "MMA" in family} == {wanted}
+    assert {"UBLKCP", "UTCBAR", "LDTM"} <= families and ("UTCCP" in families) == (gemm[:2] == "w4")
