@@ -9,8 +9,8 @@ source tools/deploy/setup.sh
 # shellcheck source=tests/tools.sh
 source tests/tools.sh
 
-# `build` leaves the binary that `oracle` and `readme` use.
-all_steps=(format build no_std clippy tests oracle readme scripts aarch64)
+# `build` leaves the binary that `cubins`, `oracle` and `readme` use.
+all_steps=(format build no_std clippy tests cubins oracle readme scripts aarch64)
 
 target_dir=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 binary=$target_dir/release/hunch
@@ -62,7 +62,7 @@ step_clippy() {
 # With the oldest Rust that we support. A check links nothing, so the dependencies' C needs no cross compiler.
 step_aarch64() {
     local rust
-    rust=$(oldest_rust)
+    rust=$(oldest_rust aarch64)
     PATH=$rust/bin:$PATH NVCC=none CC_aarch64_unknown_linux_gnu=true AR_aarch64_unknown_linux_gnu=true \
         CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=cc CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=cc \
         RUSTFLAGS='-D warnings' cargo check --release --locked --target aarch64-unknown-linux-gnu \
@@ -71,6 +71,10 @@ step_aarch64() {
 
 step_tests() {
     cargo test --release --locked --no-fail-fast
+}
+
+step_cubins() {
+    run_pytest tests/test_cubins.py
 }
 
 step_oracle() {

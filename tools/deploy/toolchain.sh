@@ -146,3 +146,22 @@ wheel_url() {
     *) echo "${page%/*}/$link" ;;
     esac
 }
+
+conda_create() {
+    micromamba create --yes --quiet --prefix "$PWD/done" --override-channels --channel conda-forge "$@" >&2
+}
+
+# Prints the folder of the oldest Rust that we support, with the standard library for that architecture.
+oldest_rust() {
+    local version dir target=$1-unknown-linux-gnu
+    version=$(minimum_rust).0
+    dir=$(toolchain_dir)/rust-$version-with-$1
+    if command -v micromamba >/dev/null; then
+        # Its dependencies are a second GCC, and the machine's own will do.
+        install_once "$dir" conda_create --no-deps "rust=$version" "rust-std-$target=$version" \
+            "rust-std-$(uname -m)-unknown-linux-gnu=$version"
+    else
+        install_once "$dir" install_rust "$version" --target "$target"
+    fi
+    echo "$dir"
+}
