@@ -101,12 +101,7 @@ for step in "${steps[@]}"; do
 done
 
 check_platform
-check_c_compiler
-check_cxx_compiler
-[[ ${NVCC:-} != none ]] || unset NVCC
-unset HUNCH_CUDA_TARGETS
-ensure_rust
-ensure_cuda_compiler
+ensure_full_toolchain
 # For every step alike: cargo compiles bindgen again when it changes.
 LIBCLANG_PATH=$(libclang)
 export LIBCLANG_PATH

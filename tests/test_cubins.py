@@ -1,4 +1,4 @@
-"""Reads the Blackwell cubins inside the binary. No card has run them, so this is what vouches for their machine code."""
+"""Reads the Blackwell cubins inside the binary. No card has run them, so this vouches for their machine code."""
 
 import functools
 import os

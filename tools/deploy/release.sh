@@ -21,12 +21,7 @@ other=$([[ $own == x86_64 ]] && echo aarch64 || echo x86_64)
 command -v "$other-linux-gnu-gcc" >/dev/null ||
     die "there is no C compiler for $other." "On Debian or Ubuntu, install gcc-${other/_/-}-linux-gnu and its libc6-dev."
 ! $run_tests || command -v "qemu-$other" >/dev/null || die "--test needs qemu-$other." "Install qemu-user."
-check_c_compiler
-check_cxx_compiler
-[[ ${NVCC:-} != none ]] || unset NVCC
-unset HUNCH_CUDA_TARGETS
-ensure_rust
-ensure_cuda_compiler
+ensure_full_toolchain
 
 # The machine's own Rust builds for it; the oldest that we support has the other's standard library.
 cross_rust=$(oldest_rust "$other")

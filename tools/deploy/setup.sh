@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by start.sh, bench.sh and tests/run.sh. Nothing here needs root.
+# Sourced by start.sh, bench.sh, release.sh and tests/run.sh. Nothing here needs root.
 
 deploy_dir=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 repository_dir=${deploy_dir%/tools/deploy}
@@ -14,6 +14,17 @@ die() {
 source "$deploy_dir/machine.sh"
 # shellcheck source=tools/deploy/toolchain.sh
 source "$deploy_dir/toolchain.sh"
+
+# For a build with every kernel for every target, whatever the machine has and the caller's settings say.
+ensure_full_toolchain() {
+    check_c_compiler
+    check_cxx_compiler
+    [[ ${NVCC:-} != none ]] || unset NVCC
+    unset HUNCH_CUDA_TARGETS
+    ensure_rust
+    ensure_cuda_compiler
+    export PCRE2_SYS_STATIC=1
+}
 
 # Builds hunch for this machine and sets HUNCH_BIN, unless that is set already.
 # Takes the command's flags, of which it reads --device.

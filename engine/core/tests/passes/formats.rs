@@ -110,8 +110,13 @@ fn a_zero_row_stays_zero_and_a_fault_stays_visible() {
 
 #[test]
 fn activations_lose_no_more_than_under_modelopts_rule_and_a_second_term_a_tenth_of_that() {
-    let bell = |k: usize| (1..5).map(|i| ((k * k % 9973 * i) as f32).sin()).sum::<f32>();
-    let row: Vec<_> = (0..16384).map(|k| bell(k) * 0.37).collect();
+    let mut state = 1u32;
+    let mut uniform = || {
+        state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        (state >> 8) as f32 / 16_777_216.0 - 0.5
+    };
+    // Sums of twelve are close to normal.
+    let row: Vec<f32> = (0..16384).map(|_| (0..12).map(|_| uniform()).sum()).collect();
     let loss = |rounded: &[f32]| rounded.iter().zip(&row).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt();
     let ours = |precision: Precision| {
         let mut rounded = row.clone();
