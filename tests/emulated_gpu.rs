@@ -170,14 +170,3 @@ fn a_card_that_cannot_serve_stops_the_start_with_the_remedy() {
     let error = fails(on(H100).args(["serve", "--port", "0", "--model"]).arg(llama.path()));
     assert!(error.contains("Llama runs on the CPU only") && error.contains("--device cpu"), "{error}");
 }
-
-#[test]
-fn a_build_without_kernels_says_that_it_leaves_a_gpu_unused() {
-    if succeeds(hunch().arg("kernels")).contains("no GPU kernels") {
-        let (_, said) = Asked::new("d3-ultra-nvfp4").answer(on(H100), &[]);
-        assert!(said.contains("warning: NVIDIA H100 is left unused"), "{said}");
-    } else {
-        let error = fails(hunch().args(["selftest", "--device", "cpu"]));
-        assert!(error.contains("no GPU is in use"), "{error}");
-    }
-}

@@ -121,8 +121,7 @@ impl Cuda {
         let path =
             self.cache.as_ref().map(|cache| cache.join("tuning").join(&key.finish()[..16]).with_extension("json"));
 
-        let read = |path: &Path| serde_json::from_slice(&std::fs::read(path).ok()?).ok();
-        let remembered: Choices = path.as_deref().and_then(read).unwrap_or_default();
+        let remembered = path.as_deref().and_then(recall).unwrap_or_default();
         let mut choices = remembered.clone();
         backend.tune(&mut choices)?;
         if let Some(path) = path.filter(|_| choices != remembered) {
@@ -132,6 +131,10 @@ impl Cuda {
     }
 }
 
+fn recall(path: &Path) -> Option<Choices> {
+    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+}
+
 fn remember(path: &Path, choices: &Choices) -> Result<()> {
     let folder = path.parent().context("the file is in a folder")?;
     std::fs::create_dir_all(folder)?;
@@ -139,4 +142,25 @@ fn remember(path: &Path, choices: &Choices) -> Result<()> {
     file.write_all(&serde_json::to_vec_pretty(choices)?)?;
     file.persist(path)?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn choices_come_back_whole_or_not_at_all() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("tuning/card.json");
+        let choices = Choices::from([("w4a4 5120x17408 96".into(), 2), ("w8a8 5120x6144 288".into(), 0)]);
+        assert_eq!(recall(&path), None);
+        remember(&path, &choices).unwrap();
+        assert_eq!(recall(&path), Some(choices));
+
+        let whole = std::fs::read(&path).unwrap();
+        for damaged in (0..whole.len()).map(|end| &whole[..end]).chain([&br#"{"a": -1}"#[..], b"[1]", b"\xff\xfe{\0"]) {
+            std::fs::write(&path, damaged).unwrap();
+            assert_eq!(recall(&path), None);
+        }
+    }
 }

@@ -140,6 +140,34 @@ pub enum Device {
 const NO_KERNELS: &str = "this build has no GPU kernels, because it was made without nvcc";
 const GET_KERNELS: &str = "Use ./start.sh, or build with NVCC set to a CUDA 13 compiler";
 
+enum Picked<'a> {
+    Card(&'a Card),
+    Cpu { warning: Option<String> },
+}
+
+fn pick(place: Place, cards: &[Card], has_kernels: bool, has_driver: bool) -> Result<Picked<'_>> {
+    let warning = match (place, cards.first()) {
+        (Place::Cuda(ordinal), _) if !has_kernels => {
+            bail!("cuda:{ordinal} was asked for, but {NO_KERNELS}.\n{GET_KERNELS}, or pass --device cpu.")
+        }
+        (Place::Cuda(ordinal), _) => {
+            let missing =
+                || format!("cuda:{ordinal} was asked for, but the number of NVIDIA cards found is {}", cards.len());
+            return cards.get(ordinal).map(Picked::Card).with_context(missing);
+        }
+        (_, Some(card)) if has_kernels => return Ok(Picked::Card(card)),
+        (_, Some(card)) => {
+            Some(format!("{} is left unused and the CPU does the work: {NO_KERNELS}.\n{GET_KERNELS}.", card.name))
+        }
+        (_, None) => has_driver.then(|| {
+            "this machine has an NVIDIA driver, but CUDA shows no card, so the CPU does the work.\n\
+             Check CUDA_VISIBLE_DEVICES, and that libcuda.so.1 is installed."
+                .into()
+        }),
+    };
+    Ok(Picked::Cpu { warning })
+}
+
 impl Device {
     /// A GPU that is there is used, or the reason why not is printed or returned.
     pub fn choose(args: &DeviceArgs, cache: Option<PathBuf>) -> Result<Self> {
@@ -151,32 +179,13 @@ impl Device {
         let cards = Card::all().map_err(|error| {
             anyhow!("{error}.\nSee what nvidia-smi says (a new driver needs a reboot), or pass --device cpu.")
         })?;
-        let card = match (args.device, cards.first()) {
-            (Place::Cuda(ordinal), _) if IMAGES.is_empty() => {
-                bail!("cuda:{ordinal} was asked for, but {NO_KERNELS}.\n{GET_KERNELS}, or pass --device cpu.")
+        match pick(args.device, &cards, !IMAGES.is_empty(), Path::new("/dev/nvidiactl").exists())? {
+            Picked::Card(card) => Cuda::new(card, args, cache).map(Self::Cuda),
+            Picked::Cpu { warning } => {
+                warning.iter().for_each(|warning| eprintln!("warning: {warning}"));
+                Ok(cpu)
             }
-            (Place::Cuda(ordinal), _) => cards.get(ordinal).with_context(|| {
-                format!("cuda:{ordinal} was asked for, but the number of NVIDIA cards found is {}", cards.len())
-            })?,
-            (_, Some(card)) if IMAGES.is_empty() => {
-                eprintln!(
-                    "warning: {} is left unused and the CPU does the work: {NO_KERNELS}.\n{GET_KERNELS}.",
-                    card.name
-                );
-                return Ok(cpu);
-            }
-            (_, Some(card)) => card,
-            (_, None) => {
-                if Path::new("/dev/nvidiactl").exists() {
-                    eprintln!(
-                        "warning: this machine has an NVIDIA driver, but CUDA shows no card, so the CPU does the \
-                         work.\nCheck CUDA_VISIBLE_DEVICES, and that libcuda.so.1 is installed."
-                    );
-                }
-                return Ok(cpu);
-            }
-        };
-        Cuda::new(card, args, cache).map(Self::Cuda)
+        }
     }
 
     pub fn gpu(&self) -> Option<Gpu> {
@@ -259,6 +268,31 @@ mod tests {
         assert!(["", "gpu", "CPU", "cuda:", "cuda:-1", "cuda:0,1"].iter().all(|text| parse_place(text).is_err()));
         assert_eq!(parse_precision("w4a8"), Ok(Precision::W4a8));
         assert!(parse_precision("fp8").is_err());
+    }
+
+    #[test]
+    fn a_gpu_is_never_left_unused_in_silence() {
+        let spark = [Card {
+            ordinal: 0,
+            name: "NVIDIA GB10".into(),
+            capability: (12, 1),
+            multiprocessors: 48,
+            l2_bytes: 24 << 20,
+            integrated: true,
+            cuda_version: 13_000,
+        }];
+        let said = |place, cards, has_kernels, has_driver| match pick(place, cards, has_kernels, has_driver) {
+            Ok(Picked::Card(card)) => card.name.clone(),
+            Ok(Picked::Cpu { warning }) => warning.unwrap_or_default(),
+            Err(error) => format!("error: {error}"),
+        };
+        assert_eq!(said(Place::Auto, &spark, true, true), "NVIDIA GB10");
+        assert!(said(Place::Auto, &spark, false, true).starts_with("NVIDIA GB10 is left unused"));
+        assert!(
+            said(Place::Cuda(0), &spark, false, true).starts_with("error: cuda:0 was asked for, but this build has no")
+        );
+        assert!(said(Place::Auto, &[], true, true).contains("CUDA shows no card"));
+        assert_eq!(said(Place::Auto, &[], true, false), "");
     }
 
     #[test]
