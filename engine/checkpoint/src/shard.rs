@@ -50,9 +50,12 @@ pub fn evict_shards(dir: &Path) {
 /// Maps a file and lists its tensors. Only the header is read.
 pub fn open(path: &Path) -> Result<Vec<(String, Stored)>> {
     let file = File::open(path).map_err(|error| files::unreadable(path, error))?;
+    // A file needs no swap, but qemu-user reserves some unless told so, and then refuses one larger than the memory.
+    let mut options = memmap2::MmapOptions::new();
+    options.no_reserve_swap();
     // SAFETY: the mapping is read-only and only ever read as bytes. It is sound as long as nobody changes the file
     // in place: hunch replaces weight files by rename or unlink, and so does the Hugging Face cache.
-    let map = unsafe { memmap2::Mmap::map(&file) }.map_err(|error| files::unreadable(path, error))?;
+    let map = unsafe { options.map(&file) }.map_err(|error| files::unreadable(path, error))?;
     files::refuse_lfs_pointer(path, &map)?;
     parse(&files::name(path), Arc::new(Mapping(map)))
 }
