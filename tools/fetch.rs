@@ -7,7 +7,7 @@ use anyhow::Result;
 /// The device is here only to choose the model that `serve` would, when none is named.
 #[derive(clap::Args)]
 #[group(id = "fetch")]
-#[command(mut_args(|flag| hide(flag, &["precision", "kernels", "threads"])))]
+#[command(mut_args(|flag| hide(flag, &["precision", "kernels", "weights", "kernel_check_seconds", "threads"])))]
 pub struct Args {
     #[command(flatten)]
     pub model: ModelArgs,
