@@ -183,9 +183,3 @@ fn round_row_nvfp4(row: &mut [f32], terms: usize) {
         }
     }
 }
-
-/// The E4M3 scale of one block under ModelOpt's "max" rule.
-pub fn nvfp4_block_scale(block: &[f32], outer_scale: f32) -> u8 {
-    let ratio = largest_magnitude(block) / (E2M1_MAX * outer_scale);
-    to_e4m3(if ratio == 0.0 { 1.0 } else { ratio.clamp(1.0 / 512.0, E4M3_MAX) })
-}
