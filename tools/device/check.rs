@@ -3,7 +3,7 @@
 //! It runs in a child process with a deadline, because a trap ends a process's use of the card and a hang cannot be
 //! ended from inside.
 
-use super::{Cuda, Placement};
+use super::{Cuda, path_name, warn_of_fallback};
 use crate::selftest::Likeness;
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
@@ -37,9 +37,7 @@ impl Cuda {
             |cuda, fell_back_from| Ok((cuda, KernelCheck { ms: started.elapsed().as_millis(), fell_back_from }));
         let Some(mut report) = self.fault(model)? else { return passed(self, None) };
         if let Some(fallback) = self.fallback() {
-            let warning =
-                format!("THE KERNEL CHECK FAILED. {report}\nFalling back to portable exact, which is slower.");
-            warning.lines().for_each(|line| eprintln!("warning: {line}"));
+            warn_of_fallback(&mut std::io::stderr(), "KERNEL", &report);
             match fallback.fault(model)? {
                 None => return passed(fallback, Some(self.path()?)),
                 Some(second) => report += &format!("\n{second}"),
@@ -52,7 +50,7 @@ impl Cuda {
     }
 
     fn path(&self) -> Result<String> {
-        Ok(format!("{} with {} kernels", self.precision.name(), self.card.kernels_name(self.suite)?))
+        Ok(path_name(self.precision, &self.card.kernels_name(self.suite)?))
     }
 
     /// What went wrong, if anything did.
@@ -68,7 +66,7 @@ impl Cuda {
             command.arg("--start-up").arg(likeness.to_string());
         }
         // Ours to remove, since the child may be killed.
-        let scratch = (self.placement == Placement::Mapped).then(|| self.scratch_folder()).transpose()?;
+        let scratch = self.scratch_folder()?;
         if let Some(scratch) = &scratch {
             command.arg("--cache-dir").arg(scratch.path());
         }

@@ -70,21 +70,21 @@ impl Cuda {
         ((self.suite, self.placement) != (plainest.suite, plainest.placement)).then_some(plainest)
     }
 
-    fn tiles_folder(&self) -> Result<PathBuf> {
+    /// The folder for tiled weights; `None` if they go to device memory.
+    pub(super) fn mapped_in(&self) -> Result<Option<PathBuf>> {
+        if self.placement == Placement::Device {
+            return Ok(None);
+        }
         let cache =
             self.cache.as_ref().context("--weights mapped needs a folder for the tiled weights. Name a --cache-dir")?;
-        Ok(cache.join("tiles"))
+        Ok(Some(cache.join("tiles")))
     }
 
-    pub(super) fn mapped_in(&self) -> Result<Option<PathBuf>> {
-        (self.placement == Placement::Mapped).then(|| self.tiles_folder()).transpose()
-    }
-
-    /// For a test model's tiles, on the file system that a real model's would be on.
-    pub fn scratch_folder(&self) -> Result<tempfile::TempDir> {
-        let folder = self.tiles_folder()?;
+    /// The same for a test model: a temporary one, on the file system that a real model's would be on.
+    pub fn scratch_folder(&self) -> Result<Option<tempfile::TempDir>> {
+        let Some(folder) = self.mapped_in()? else { return Ok(None) };
         let made = std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempdir_in(&folder));
-        made.with_context(|| {
+        made.map(Some).with_context(|| {
             format!("cannot write in {} for --weights mapped. Name another --cache-dir", folder.display())
         })
     }

@@ -15,6 +15,7 @@ use hunch_core::forward::{Forward, Runner};
 use hunch_core::model::Model;
 use hunch_cuda::Card;
 use serde::{Serialize, Serializer};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 #[derive(Args, Clone, Debug)]
@@ -115,6 +116,21 @@ pub struct DeviceInfo {
 
 fn precision_name<S: Serializer>(precision: &Precision, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(precision.name())
+}
+
+/// How reports and `/v1/info` name what a check ran on.
+pub fn path_name(precision: Precision, kernels: &str) -> String {
+    format!("{} with {kernels} kernels", precision.name())
+}
+
+/// A closed standard error is no reason not to serve.
+pub fn warn(log: &mut impl Write, text: &str) {
+    text.lines().for_each(|line| drop(writeln!(log, "warning: {line}")));
+}
+
+/// `check` is the name of the one that failed, in capitals.
+pub fn warn_of_fallback(log: &mut impl Write, check: &str, report: &str) {
+    warn(log, &format!("THE {check} CHECK FAILED. {report}\nFalling back to portable exact, which is slower."));
 }
 
 pub struct Loaded {

@@ -8,7 +8,7 @@ mod watched;
 
 pub use cases::Likeness;
 
-use crate::device::{self, Device, DeviceArgs, Placement};
+use crate::device::{self, Device, DeviceArgs};
 use crate::kernels::IMAGES;
 use crate::store::CacheArgs;
 use anyhow::{Result, bail};
@@ -155,7 +155,7 @@ impl<'a> Bench<'a> {
     fn new(cuda: &device::Cuda, case: &Case, model: &Model, rows: usize, report: &'a mut Report) -> Result<Self> {
         let precision = cuda.precision;
         println!("{}: {}, {} kernels", case.name, precision.name(), cuda.card.kernels_name(cuda.suite)?);
-        let scratch = (cuda.placement == Placement::Mapped).then(|| cuda.scratch_folder()).transpose()?;
+        let scratch = cuda.scratch_folder()?;
         let settings =
             Settings { panel_rows: Some(rows), ..cuda.settings(rows, scratch.as_ref().map(|dir| dir.path())) };
         let gpu = hunch_cuda::load(&cuda.card, IMAGES, model, settings)?;

@@ -5,7 +5,7 @@ mod questions;
 #[cfg(test)]
 mod tests;
 
-use crate::device::Loaded;
+use crate::device::{Loaded, path_name, warn, warn_of_fallback};
 use anyhow::{Context, Result, bail};
 use hunch_core::family::{Family, Limits, Prompt, SpecialTokens, Temperatures, Tokenizer};
 use hunch_core::forward::Runner;
@@ -80,7 +80,7 @@ impl Quiz {
             Err(report) => report,
         };
         if let Some(fallback) = fallback {
-            warn(log, &format!("THE WARM-UP CHECK FAILED. {report}\nFalling back to portable exact, which is slower."));
+            warn_of_fallback(log, "WARM-UP", &report);
             let fell_back_from = Some(path(&first));
             // The card may not hold both.
             drop(first);
@@ -132,10 +132,5 @@ impl Quiz {
 }
 
 fn path(loaded: &Loaded) -> String {
-    format!("{} with {} kernels", loaded.info.precision.name(), loaded.info.kernels)
-}
-
-/// A closed standard error is no reason not to serve.
-fn warn(log: &mut impl Write, text: &str) {
-    text.lines().for_each(|line| drop(writeln!(log, "warning: {line}")));
+    path_name(loaded.info.precision, &loaded.info.kernels)
 }
