@@ -1,0 +1,115 @@
+//! Memory on the card, and host memory that the card reaches.
+
+use super::{Address, Attribute, Context, Event, Handle};
+use cudarc::driver::sys::{self, CUresult};
+use hunch_core::{Error, Result};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+/// Device memory, zeroed.
+pub struct Memory {
+    context: Arc<Context>,
+    pub address: Address,
+    pub bytes: usize,
+}
+
+impl Memory {
+    pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        let mut address = 0;
+        let doing = format!("allocating {bytes} bytes");
+        // SAFETY: `address` is a live local.
+        context.call(&doing, || unsafe { sys::cuMemAlloc_v2(&mut address, bytes.max(1)) })?;
+        let this = Self { context: context.clone(), address, bytes };
+        // SAFETY: the range was just allocated.
+        context.call("clearing memory", || unsafe { sys::cuMemsetD8Async(address, 0, bytes, context.stream) })?;
+        Ok(this)
+    }
+
+    pub fn at(&self, offset: usize) -> Address {
+        assert!(offset <= self.bytes, "byte {offset} is outside a buffer of {}", self.bytes);
+        self.address + offset as u64
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // SAFETY: allocated in `new` and freed once.
+        self.context.release(|| unsafe { sys::cuMemFree_v2(self.address) });
+    }
+}
+
+/// A mapped file that kernels read in place.
+pub struct Shared {
+    context: Arc<Context>,
+    map: memmap2::Mmap,
+    registered: bool,
+    pub address: Address,
+}
+
+impl Shared {
+    pub fn new(context: &Arc<Context>, map: memmap2::Mmap) -> Result<Self> {
+        let (start, flags) =
+            (map.as_ptr().cast_mut().cast(), sys::CU_MEMHOSTREGISTER_DEVICEMAP | sys::CU_MEMHOSTREGISTER_READ_ONLY);
+        // SAFETY: the range is the mapping, which stays until `drop` has unregistered it, and is only read.
+        let register = || unsafe { sys::cuMemHostRegister_v2(start, map.len(), flags) };
+        let outcome = context.call("sharing the weights' file with the card", register);
+        let mut this = Self { context: context.clone(), registered: outcome.is_ok(), address: start as u64, map };
+        let walks_host_tables = Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES;
+        if context.device.attribute(walks_host_tables)? != 0 {
+            // Such a card needs no registering, may refuse it, and does not pin for it. Locking may exceed a limit.
+            let _ = this.map.lock();
+            return Ok(this);
+        }
+        outcome.map_err(|error| Error(format!("{error}.\nUse --weights device, or another --cache-dir.")))?;
+        // SAFETY: `start` is registered, and the address is a live field.
+        let find = || unsafe { sys::cuMemHostGetDevicePointer_v2(&mut this.address, start, 0) };
+        context.call("finding the weights' file on the card", find)?;
+        Ok(this)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.context.release(|| match self.registered {
+            // SAFETY: registered in `new`, and still mapped.
+            true => unsafe { sys::cuMemHostUnregister(self.map.as_ptr().cast_mut().cast()) },
+            false => CUresult::CUDA_SUCCESS,
+        });
+    }
+}
+
+/// Pinned host memory, from which copies run at full speed and in the background.
+pub struct Staging {
+    start: Handle<u8>,
+    bytes: usize,
+    sent: Event,
+    context: Arc<Context>,
+}
+
+impl Staging {
+    pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        let (sent, mut start) = (Event::new(context)?, null_mut());
+        // SAFETY: `start` is a live local.
+        context.call("pinning memory", || unsafe { sys::cuMemHostAlloc(&mut start, bytes, 0) })?;
+        // SAFETY: the range was just allocated; this makes its bytes initialised.
+        unsafe { start.write_bytes(0, bytes) };
+        Ok(Self { start: Handle(start.cast()), bytes, sent, context: context.clone() })
+    }
+
+    /// Has `fill` write `bytes` bytes, and queues their copy.
+    pub fn send(&mut self, to: Address, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Result<()> {
+        self.sent.wait()?;
+        // SAFETY: the memory is initialised and ours, and the previous copy from it has ended.
+        let buffer = &mut (unsafe { std::slice::from_raw_parts_mut(self.start.0, self.bytes) })[..bytes];
+        fill(buffer);
+        self.context.write(to, buffer)?;
+        self.sent.record()
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        // SAFETY: allocated in `new` and freed once.
+        self.context.release(|| unsafe { sys::cuMemFreeHost(self.start.0.cast()) });
+    }
+}
