@@ -8,7 +8,7 @@ use clap::Args;
 use hunch_checkpoint::{Checkpoint, Tokenizer};
 use hunch_core::answer;
 use hunch_core::family::{Family, Limits, Prompt, SpecialTokens, Temperatures};
-use hunch_core::forward::Runner;
+use hunch_core::forward::{Forward, Runner};
 use hunch_core::refusal::Refusal;
 use hunch_core::request::Request;
 use serde::Serialize;
@@ -257,6 +257,12 @@ impl Engine {
 
     pub fn limits(&self) -> Limits {
         self.limits
+    }
+
+    /// Lends the model to a measurement, if it is on a GPU. No request runs meanwhile.
+    pub fn on_gpu<T>(&self, measure: impl FnOnce(&mut Forward<hunch_cuda::Cuda>) -> T) -> Option<T> {
+        let mut runner = self.runner.lock().unwrap_or_else(PoisonError::into_inner);
+        (&mut **runner as &mut dyn std::any::Any).downcast_mut().map(measure)
     }
 
     /// Writes and tokenizes the prompt. It does not wait for a running pass.

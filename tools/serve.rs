@@ -34,7 +34,8 @@ pub fn run(args: Args) -> Result<()> {
     if !address.ip().is_loopback() {
         eprintln!("warning: there is no authentication, so anyone who can reach {address} can use the model.");
     }
-    serve(server, &args.engine, |Info { model, device, .. }| {
+    serve(server, &args.engine, |engine| {
+        let Info { model, device, .. } = engine.info();
         announce(&format!("ready: {model} on {} ({}), at http://{address}", device.card, device.precision.name()));
     })
 }
@@ -60,7 +61,7 @@ pub fn bind(address: SocketAddr, max_queue: usize) -> Result<Server> {
 }
 
 /// Starts the engine and answers on this thread. It returns only with an error.
-pub fn serve(server: Server, args: &EngineArgs, on_ready: impl FnOnce(&Info)) -> Result<()> {
+pub fn serve(server: Server, args: &EngineArgs, on_ready: impl FnOnce(&Engine)) -> Result<()> {
     let engine = Engine::start(args)?;
     let info = engine.info();
     let description = Description {
@@ -78,7 +79,7 @@ pub fn serve(server: Server, args: &EngineArgs, on_ready: impl FnOnce(&Info)) ->
         Ok((request, prompt))
     };
     let answer = |(request, prompt)| engine.answer(&request, &prompt).inspect_err(log_fault);
-    Err(server.serve(description, || on_ready(info), prepare, answer)).context("the server stopped")
+    Err(server.serve(description, || on_ready(&engine), prepare, answer)).context("the server stopped")
 }
 
 #[derive(serde::Serialize)]

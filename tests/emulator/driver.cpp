@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -37,6 +38,8 @@ std::map<char*, size_t> allocations;
 size_t allocated;
 // After a trap, the process never gets to use the card again.
 int sticky_error;
+
+using Clock = std::chrono::steady_clock;
 
 struct LaunchConfig {
     unsigned grid[3], block[3], shared_bytes;
@@ -149,6 +152,13 @@ int cuLaunchKernelEx(const LaunchConfig* config, machine::Kernel kernel, void** 
     return SUCCESS;
 }
 
+int cuEventCreate(Clock::time_point** event, unsigned) { return *event = new Clock::time_point, SUCCESS; }
+int cuEventRecord(Clock::time_point* event, void*) { return *event = Clock::now(), SUCCESS; }
+int cuEventDestroy_v2(Clock::time_point* event) { return delete event, SUCCESS; }
+int cuEventElapsedTime_v2(float* ms, const Clock::time_point* start, const Clock::time_point* end) {
+    return *ms = std::chrono::duration<float, std::milli>(*end - *start).count(), SUCCESS;
+}
+
 // Work is done as it is queued, so these have nothing to do.
 int cuDevicePrimaryCtxRetain(void**, int) { return SUCCESS; }
 int cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
@@ -156,10 +166,7 @@ int cuCtxSetCurrent(void*) { return sticky_error; }
 int cuStreamCreate(void**, unsigned) { return SUCCESS; }
 int cuStreamSynchronize(void*) { return SUCCESS; }
 int cuStreamDestroy_v2(void*) { return SUCCESS; }
-int cuEventCreate(void**, unsigned) { return SUCCESS; }
-int cuEventRecord(void*, void*) { return SUCCESS; }
 int cuEventSynchronize(void*) { return SUCCESS; }
-int cuEventDestroy_v2(void*) { return SUCCESS; }
 int cuModuleLoadData(void**, const void*) { return SUCCESS; }
 int cuModuleUnload(void*) { return SUCCESS; }
 }

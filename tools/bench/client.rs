@@ -1,5 +1,6 @@
 //! Calls a server as JevBench's harness does: a new connection for each request, and no retry.
 
+use super::metrics::quantile;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use std::time::{Duration, Instant};
@@ -19,14 +20,31 @@ pub struct Reply {
     pub body: Value,
     /// The server's own time for the pass.
     pub pass_ms: Option<f64>,
+    /// And for reading the JSON, writing the prompt and tokenizing it.
+    pub render_ms: Option<f64>,
+}
+
+pub struct Timed {
+    pub rows: usize,
+    /// The client's time.
+    pub latency_ms: f64,
+    pub pass_ms: f64,
+    pub render_ms: f64,
+}
+
+/// The median of some figure of `requests`, which are not none, to the microsecond.
+pub fn median_ms(requests: &[Timed], figure: impl Fn(&Timed) -> f64) -> f64 {
+    let median = quantile(&requests.iter().map(figure).collect::<Vec<_>>(), 0.5).expect("a request was timed");
+    (median * 1e3).round() / 1e3
 }
 
 impl Reply {
     fn read(mut response: Response<Body>) -> Result<Reply> {
         let timing = response.headers().get("server-timing").and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let pass_ms = timing.split(',').find_map(|phase| phase.trim().strip_prefix("backend;dur=")?.parse().ok());
+        let phase = |name| timing.split(',').find_map(|phase| phase.trim().strip_prefix(name)?.parse().ok());
+        let (pass_ms, render_ms) = (phase("backend;dur="), phase("render;dur="));
         let body = serde_json::from_slice(&response.body_mut().read_to_vec()?).unwrap_or_default();
-        Ok(Reply { status: response.status().as_u16(), body, pass_ms })
+        Ok(Reply { status: response.status().as_u16(), body, pass_ms, render_ms })
     }
 
     pub fn input_tokens(&self) -> Option<usize> {
@@ -57,6 +75,22 @@ impl Client {
             .max_idle_connections(0)
             .timeout_global(Some(TIMEOUT));
         Ok(Client { url, agent: config.build().into() })
+    }
+
+    /// A request that must be answered.
+    pub fn time(&self, request: &hunch_core::json::Value) -> Result<Timed> {
+        let (reply, latency_ms) = self.ask(request);
+        let reply = reply?;
+        ensure!(reply.status == 200, "{}", reply.complaint());
+        let timed = || {
+            Some(Timed {
+                rows: reply.input_tokens()?,
+                latency_ms,
+                pass_ms: reply.pass_ms?,
+                render_ms: reply.render_ms?,
+            })
+        };
+        timed().context("the server does not time its passes")
     }
 
     pub fn get(&self, path: &str) -> Result<Reply> {

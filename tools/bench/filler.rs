@@ -2,8 +2,11 @@
 
 use super::client::Client;
 use super::items::Item;
-use anyhow::{Context, Result, ensure};
+use crate::engine::Engine;
+use anyhow::{Context, Result, anyhow, ensure};
+use hunch_core::family::Prompt;
 use hunch_core::json::Value;
+use hunch_core::request::Request;
 
 /// The input tokens of JevBench's hard items under d3-ultra's template, as SparkScore's run recorded them.
 const HARD_TOKENS: [usize; 111] = [
@@ -43,6 +46,16 @@ impl Filler {
         Ok(Filler { min_tokens: reply.input_tokens().context("the server does not count input tokens")? })
     }
 
+    /// The prompt that `engine` would be sent for `tokens`.
+    pub fn prompt(engine: &Engine, tokens: usize) -> Result<Prompt> {
+        let model = &engine.info().model;
+        let prompt = |item: Item| {
+            let request = Request::parse(item.request(model).to_string().as_bytes(), model);
+            request.and_then(|request| engine.prepare(&request)).map_err(|refusal| anyhow!("{refusal}"))
+        };
+        prompt(Filler { min_tokens: prompt(item(String::new(), 1))?.input_tokens }.item(String::new(), tokens))
+    }
+
     /// A prompt of `tokens`, or of `min_tokens` if that is more.
     pub fn item(&self, id: String, tokens: usize) -> Item {
         item(id, 1 + tokens.saturating_sub(self.min_tokens))
@@ -67,7 +80,7 @@ fn item(id: String, state_tokens: usize) -> Item {
 
 /// Letters between digits. The tokenizers split at every digit, so each character is one token, and digits at both
 /// ends keep them from merging with the template.
-fn state(tokens: usize) -> String {
+pub fn state(tokens: usize) -> String {
     let mut seed = tokens as u64;
     let character = |index: usize| {
         let is_letter = index % 2 == 1 && index + 1 < tokens;

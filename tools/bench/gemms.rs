@@ -1,52 +1,23 @@
 //! `--gemms`: each GEMM of a model, against what the card was measured to do at best.
 
-use crate::device::{Device, DeviceArgs};
-use crate::store::{self, ModelArgs};
-use anyhow::{Result, bail};
-use hunch_checkpoint::Checkpoint;
+use super::ceilings::Ceilings;
+use anyhow::Result;
 use hunch_core::formats::Format;
-use hunch_core::forward::Runner;
+use hunch_core::forward::{Forward, Runner};
 use hunch_core::pass::{Mask, Pass};
-use hunch_cuda::{Encoding, GemmTime};
+use hunch_cuda::{Cuda, Encoding, GemmTime};
 
 const ROWS: [usize; 3] = [96, 288, 1152];
 /// Rows at which a GEMM is bound by memory on every card.
 const STREAM_ROWS: usize = 96;
 
-pub fn run(model: &ModelArgs, device: &DeviceArgs) -> Result<()> {
-    let device = Device::choose(device, model.cache.root())?;
-    let Device::Cuda(cuda) = &device else { bail!("--gemms measures GPU kernels, and no GPU is in use.") };
-    let source = store::resolve(model, device.gpu().map(|gpu| gpu.capacity_bytes))?;
-    let model = Checkpoint::open(&source.dir)?.model;
-    let (cuda, _) = cuda.narrowed_to(&model).checked(&model, ROWS[2])?;
-    let (mut forward, info) = cuda.load(&model, ROWS[2])?;
-
-    let read = forward.backend.read_ceiling(cuda.card.multiprocessors)?;
-    let mut ceilings = Vec::new();
-    for format in [Format::Bf16, Format::Fp8, Format::Nvfp4] {
-        ceilings.extend(forward.backend.mma_ceiling(format)?.map(|operations| (format, operations)));
-    }
-    println!(
-        "{} on {}: {}, {} kernels, weights {}",
-        source.name,
-        info.card,
-        info.precision.name(),
-        info.kernels,
-        info.weights
-    );
-    let mmas: String =
-        ceilings.iter().map(|(format, operations)| format!(", {format:?} {:.0} TFLOPS", operations / 1e12)).collect();
-    println!("measured peaks: memory {:.0} GB/s{mmas}", read / 1e9);
-
+pub fn run(forward: &mut Forward<Cuda>, ceilings: &Ceilings) -> Result<()> {
+    let read = ceilings.read_gb_per_s * 1e9;
     let print = |time: &GemmTime, name: &str, rows: usize, multiplies: bool| {
         let (bytes, operations) =
             (time.weight_bytes as f64 / time.seconds, 2.0 * (time.features * time.inputs * rows) as f64 / time.seconds);
-        let ceiling = time.encoding.and_then(|encoding| {
-            ceilings
-                .iter()
-                .find(|(format, _)| *format == encoding.format())
-                .map(|(_, most)| most / encoding.terms() as f64)
-        });
+        let (format, terms) = time.encoding.map_or((Format::Bf16, 1), |encoding| (encoding.format(), encoding.terms()));
+        let ceiling = ceilings.tflops(format).map(|most| most * 1e12 / terms as f64);
         let share = ceiling.map_or("-".into(), |ceiling| format!("{:.0}%", 100.0 * operations / ceiling));
         let rate = if multiplies { format!("{:>7.0} {share:>7}", operations / 1e12) } else { String::new() };
         let (shape, micros) = (format!("{} x {}", time.features, time.inputs), time.seconds * 1e6);
@@ -63,7 +34,7 @@ pub fn run(model: &ModelArgs, device: &DeviceArgs) -> Result<()> {
     for rows in ROWS {
         // A pass leaves real activations behind; zeros would let the card run faster.
         let (rows, mut pass) = (rows.min(forward.backend.most_gemm_rows()), Pass::default());
-        let tokens: Vec<_> = (0..rows).map(|row| (row * 7919 % model.embedding.rows) as u32).collect();
+        let tokens: Vec<_> = (0..rows).map(|row| (row * 7919 % forward.model.embedding.rows) as u32).collect();
         let segment = pass.push(&tokens, None, Mask::Causal);
         pass.read_last(segment);
         forward.run(pass)?;
@@ -73,7 +44,7 @@ pub fn run(model: &ModelArgs, device: &DeviceArgs) -> Result<()> {
         let all: f64 = times.iter().map(|time| time.seconds * time.count as f64).sum();
         println!("all of a pass's GEMMs at {rows} rows: {:.2} ms\n", all * 1e3);
     }
-    for time in forward.backend.time_stream(STREAM_ROWS, cuda.card.multiprocessors)? {
+    for time in forward.backend.time_stream(STREAM_ROWS, ceilings.multiprocessors)? {
         print(&time, "no MMA", STREAM_ROWS, false);
     }
     Ok(())

@@ -1,14 +1,18 @@
 //! `hunch bench`: JevBench's items over HTTP, a sweep of pass time by rows, and a receipt of both.
 
+mod ceilings;
 mod client;
 mod filler;
 mod gemms;
 mod items;
 mod jevbench;
+mod kernels;
 mod metrics;
+mod profile;
 mod receipt;
 mod report;
 mod run;
+mod scaling;
 mod sweep;
 mod target;
 mod workload;
@@ -39,6 +43,9 @@ pub struct Args {
     /// The rows of the passes to time after the items, or none
     #[arg(long, env = "HUNCH_SWEEP", value_name = "ROWS,...", default_value = "96,288,1056,4128")]
     sweep: sweep::Rows,
+    /// Requests to time after the sweep, each as its state's tokens and its questions, such as 3000x1,3000x16
+    #[arg(long, env = "HUNCH_SCALING", value_name = "TOKENSxQUESTIONS,...", value_delimiter = ',')]
+    scaling: Vec<scaling::Size>,
     /// The folder for the receipt
     #[arg(long, env = "HUNCH_RESULTS", value_name = "DIR", default_value = "results")]
     results: PathBuf,
@@ -57,7 +64,7 @@ pub fn run(args: Args) -> Result<()> {
         (files, _) => Some(Workload::read(files)?),
     };
     let results = Folder::new(&args.results)?;
-    let Target { client, server } = Target::reach(args.target, args.synthetic, args.tiny)?;
+    let Target { client, server, own } = Target::reach(args.target, args.synthetic, args.tiny, &args.sweep.0)?;
 
     let workload = match workload {
         Some(workload) => workload,
@@ -67,6 +74,10 @@ pub fn run(args: Args) -> Result<()> {
     println!("{}", report::heading(&server, &workload));
     let (rows, outcome) = run::run(&client, &server.model, items);
     let mut receipt = Receipt::new(&server, args.commit, &workload, rows);
+    let is_on_own_gpu = own.is_some() && !server.info["driver"].is_null();
+    if let Some(measured) = own {
+        (receipt.ceilings, receipt.profile) = (measured.ceilings, measured.profile);
+    }
     println!("{}", report::items(&receipt));
 
     // A run that fails midway still leaves its receipt.
@@ -74,6 +85,12 @@ pub fn run(args: Args) -> Result<()> {
         sweep::run(&client, &server, args.sweep, |point| {
             println!("{}", report::point(&point, receipt.sweep.is_empty()));
             receipt.sweep.push(point);
+        })
+    });
+    let outcome = outcome.and_then(|()| {
+        scaling::run(&client, &server.model, &args.scaling, is_on_own_gpu, |point| {
+            println!("{}", report::scaling(&point, receipt.scaling.is_empty()));
+            receipt.scaling.push(point);
         })
     });
     println!("\nreceipt: {}", results.publish(&receipt, &server)?.display());

@@ -1,7 +1,10 @@
 //! The record of a run, as docs/benchmark.md describes it. Users keep these: a field never changes its meaning.
 
+use super::ceilings::Ceilings;
 use super::metrics::{Quality, quantile};
+use super::profile::Profile;
 use super::run::Row;
+use super::scaling;
 use super::sweep::Point;
 use super::target::Server;
 use super::workload::{File, Kind, Workload};
@@ -35,6 +38,12 @@ pub struct Receipt {
     files: Vec<File>,
     pub summary: Summary,
     pub sweep: Vec<Point>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scaling: Vec<scaling::Point>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceilings: Option<Ceilings>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub profile: Vec<Profile>,
     items: Vec<Row>,
 }
 
@@ -88,6 +97,9 @@ impl Receipt {
             files: workload.files.clone(),
             summary,
             sweep: Vec::new(),
+            scaling: Vec::new(),
+            ceilings: None,
+            profile: Vec::new(),
             items: rows,
         }
     }

@@ -1,6 +1,7 @@
 //! What a run prints: its figures beside those published for a DGX Spark.
 
 use super::receipt::{Receipt, Summary};
+use super::scaling;
 use super::sweep::Point;
 use super::target::Server;
 use super::workload::{Kind, Workload};
@@ -62,16 +63,35 @@ pub fn items(receipt: &Receipt) -> String {
 }
 
 pub fn point(point: &Point, is_first: bool) -> String {
-    let line =
-        |[rows, median, passes, published]: [&str; 4]| format!("{rows:>8}{median:>12}{passes:>8}{published:>40}");
+    let line = |[rows, median, passes, outside, published]: [&str; 5]| {
+        format!("{rows:>8}{median:>12}{passes:>8}{outside:>12}{published:>40}")
+    };
     let published = PUBLISHED_PASSES.iter().find(|(rows, _)| *rows == point.rows);
     let published = published.map_or("-".into(), |(_, time_ms)| time_ms.to_string());
     let row = line([
         &point.rows.to_string(),
         &format!("{:.2}", point.median_ms),
         &point.passes_ms.len().to_string(),
+        &format!("{:.3}", point.outside_ms),
         &published,
     ]);
-    let head = line(["rows", "median ms", "passes", "d3-ultra, SparkScore W4A4, DGX Spark"]);
+    let head = line(["rows", "median ms", "passes", "outside ms", "d3-ultra, SparkScore W4A4, DGX Spark"]);
     if is_first { format!("\n{head}\n{row}") } else { row }
+}
+
+pub fn scaling(point: &scaling::Point, is_first: bool) -> String {
+    let line = |cells: [String; 8]| cells.map(|cell| format!("{cell:>13}")).concat();
+    let mib = |mib: Option<u64>| mib.map_or("-".into(), |mib| mib.to_string());
+    let row = line([
+        point.state_tokens.to_string(),
+        point.questions.to_string(),
+        point.rows.to_string(),
+        format!("{:.2}", point.median_ms),
+        format!("{:.2}", point.pass_ms),
+        point.latencies_ms.len().to_string(),
+        mib(point.process_mib),
+        mib(point.card_mib),
+    ]);
+    let head = ["state tokens", "questions", "rows", "median ms", "pass ms", "requests", "process MiB", "card MiB"];
+    if is_first { format!("\n{}\n{row}", line(head.map(String::from))) } else { row }
 }

@@ -1,11 +1,10 @@
 //! The time of one pass by its rows, as the server measures it: from token ids to the answer, with no HTTP,
-//! tokenizing or queue in it.
+//! tokenizing or queue in it. And the rest of what the client waits for.
 
-use super::client::Client;
+use super::client::{Client, median_ms};
 use super::filler::Filler;
-use super::metrics::quantile;
 use super::target::Server;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::Serialize;
 use std::time::{Duration, Instant};
 
@@ -16,7 +15,7 @@ const BUDGET: Duration = Duration::from_secs(2);
 
 /// The sizes to time.
 #[derive(Clone, Debug)]
-pub struct Rows(Vec<usize>);
+pub struct Rows(pub Vec<usize>);
 
 impl std::str::FromStr for Rows {
     type Err = &'static str;
@@ -35,6 +34,10 @@ pub struct Point {
     pub rows: usize,
     pub median_ms: f64,
     pub passes_ms: Vec<f64>,
+    /// The client's time less the pass's.
+    pub outside_ms: f64,
+    /// The part of that in which the server read the JSON, wrote the prompt and tokenized it.
+    pub render_ms: f64,
 }
 
 /// Hands over each point as it is measured.
@@ -58,18 +61,19 @@ pub fn run(client: &Client, server: &Server, sizes: Rows, mut on_point: impl FnM
 /// Times passes of `rows`, after one that is not counted.
 fn measure(client: &Client, model: &str, filler: &Filler, rows: usize) -> Result<Point> {
     let request = filler.item(String::new(), rows).request(model);
-    let pass = || {
-        let reply = client.ask(&request).0?;
-        ensure!(reply.status == 200, "{}", reply.complaint());
-        reply.input_tokens().zip(reply.pass_ms).context("the server does not time its passes")
-    };
-    let (asked, (rows, _)) = (rows, pass()?);
+    let (asked, rows) = (rows, client.time(&request)?.rows);
     if rows != asked {
         eprintln!("warning: this model's prompts cannot be made {asked} tokens long; timing {rows}.");
     }
-    let (mut passes_ms, started) = (Vec::new(), Instant::now());
-    while passes_ms.len() < MIN_PASSES || (passes_ms.len() < MAX_PASSES && started.elapsed() < BUDGET) {
-        passes_ms.push(pass()?.1);
+    let (mut passes, started) = (Vec::new(), Instant::now());
+    while passes.len() < MIN_PASSES || (passes.len() < MAX_PASSES && started.elapsed() < BUDGET) {
+        passes.push(client.time(&request)?);
     }
-    Ok(Point { rows, median_ms: quantile(&passes_ms, 0.5).context("no pass was timed")?, passes_ms })
+    Ok(Point {
+        rows,
+        median_ms: median_ms(&passes, |timed| timed.pass_ms),
+        passes_ms: passes.iter().map(|timed| timed.pass_ms).collect(),
+        outside_ms: median_ms(&passes, |timed| timed.latency_ms - timed.pass_ms),
+        render_ms: median_ms(&passes, |timed| timed.render_ms),
+    })
 }

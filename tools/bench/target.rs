@@ -1,10 +1,11 @@
 //! The server under test: the one named, else the one that is running, else one of our own on a free port.
 
 use super::client::Client;
+use super::kernels::{self, Measured};
 use crate::device::Device;
-use crate::engine::EngineArgs;
+use crate::engine::{Engine, EngineArgs};
 use crate::serve;
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Command, FromArgMatches};
 use serde::Deserialize;
@@ -21,9 +22,8 @@ pub struct Args {
     /// Where on this machine to look for a running server
     #[arg(long, env = "HUNCH_PORT", default_value_t = serve::DEFAULT_PORT)]
     port: u16,
-    /// First time each GEMM on its own, against the card's measured peaks
-    #[arg(long, env = "HUNCH_GEMMS", conflicts_with = "url", value_parser = clap::builder::BoolishValueParser::new())]
-    gemms: bool,
+    #[command(flatten)]
+    kernels: kernels::Args,
     #[command(flatten)]
     settings: Settings,
 }
@@ -83,10 +83,12 @@ pub struct Server {
 pub struct Target {
     pub client: Client,
     pub server: Server,
+    /// `None` unless the server is this process.
+    pub own: Option<Measured>,
 }
 
 impl Target {
-    pub fn reach(args: Args, is_synthetic: bool, is_tiny: bool) -> Result<Target> {
+    pub fn reach(args: Args, is_synthetic: bool, is_tiny: bool, sweep: &[usize]) -> Result<Target> {
         let Settings { mut engine, given } = args.settings;
         if let Some(url) = args.url {
             if !given.is_empty() {
@@ -94,13 +96,15 @@ impl Target {
             }
             return Target::at(Client::new(&url)?);
         }
-        if !is_synthetic && !args.gemms && given.is_empty() {
+        if !is_synthetic && args.kernels.flag().is_none() && given.is_empty() {
             let running = Client::new(&format!("http://127.0.0.1:{}", args.port))?;
             if running.get("/health").is_ok() {
                 eprintln!("using the server that is running at {}", running.url);
                 return Target::at(running);
             }
         }
+        let place = engine.device.device;
+        args.kernels.check(place)?;
         // Deleted as soon as the model is loaded. What is mapped stays readable.
         let scratch = (is_synthetic && engine.model.model.is_none()).then(tempfile::tempdir).transpose();
         let scratch = scratch.context("cannot make a folder for the random weights. Check TMPDIR")?;
@@ -112,10 +116,9 @@ impl Target {
             );
             engine.model.model = Some(synthesize(scratch.path(), is_tiny)?);
         }
-        if args.gemms {
-            super::gemms::run(&engine.model, &engine.device)?;
-        }
-        Target::at(start(engine)?)
+        let sweep = sweep.to_vec();
+        let (client, measured) = start(engine, move |engine| args.kernels.measure(engine, place, &sweep))?;
+        Ok(Target { own: Some(measured), ..Target::at(client)? })
     }
 
     fn at(client: Client) -> Result<Target> {
@@ -135,7 +138,8 @@ impl Target {
         };
         let server = Server::deserialize(&info.body).map_err(|_| foreign())?;
         let context = client.get("/v1/limits")?.body["per_question_context"].as_u64().ok_or_else(foreign)?;
-        Ok(Target { client, server: Server { per_question_context: context as usize, info: info.body, ..server } })
+        let server = Server { per_question_context: context as usize, info: info.body, ..server };
+        Ok(Target { client, server, own: None })
     }
 }
 
@@ -152,14 +156,20 @@ fn synthesize(scratch: &Path, is_tiny: bool) -> Result<PathBuf> {
 }
 
 /// The server is a thread of this process, so nothing is left running however the benchmark ends.
-fn start(engine: EngineArgs) -> Result<Client> {
+/// `measure` has the engine to itself before any request does.
+fn start(
+    args: EngineArgs,
+    measure: impl FnOnce(&Engine) -> Result<Measured> + Send + 'static,
+) -> Result<(Client, Measured)> {
     let server = serve::bind(([127, 0, 0, 1], 0).into(), serve::DEFAULT_QUEUE.into())?;
     let client = Client::new(&format!("http://{}", server.address()))?;
     eprintln!("starting a server at {}", client.url);
     let (on_ready, ready) = std::sync::mpsc::channel();
-    let serving = std::thread::spawn(move || serve::serve(server, &engine, move |_| on_ready.send(()).unwrap_or(())));
-    if ready.recv().is_err() {
+    let serving =
+        std::thread::spawn(move || serve::serve(server, &args, move |engine| drop(on_ready.send(measure(engine)))));
+    let Ok(measured) = ready.recv() else {
         serving.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-    }
-    Ok(client)
+        bail!("the server stopped");
+    };
+    Ok((client, measured?))
 }

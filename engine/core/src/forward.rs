@@ -45,14 +45,14 @@ pub struct Forward<B: Backend> {
 }
 
 /// Runs whole passes, for callers that do not care on which back end.
-pub trait Runner: Send {
+pub trait Runner: Send + core::any::Any {
     /// The logits of the rows read, `[reads, codes]`.
     fn run(&mut self, pass: Pass) -> Result<Vec<f32>>;
 }
 
 impl<B: Backend> Runner for Forward<B>
 where
-    Self: Send,
+    Self: Send + 'static,
 {
     fn run(&mut self, pass: Pass) -> Result<Vec<f32>> {
         B::drive(self, |forward| {

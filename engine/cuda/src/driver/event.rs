@@ -13,9 +13,18 @@ pub struct Event {
 
 impl Event {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
-        let (mut event, flags) = (null_mut(), sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
+        Self::with(context, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)
+    }
+
+    /// One that notes when the card reaches it.
+    pub fn timed(context: &Arc<Context>) -> Result<Self> {
+        Self::with(context, sys::CUevent_flags::CU_EVENT_DEFAULT)
+    }
+
+    fn with(context: &Arc<Context>, flags: sys::CUevent_flags) -> Result<Self> {
+        let mut event = null_mut();
         // SAFETY: `event` is a live local.
-        context.call("creating an event", || unsafe { sys::cuEventCreate(&mut event, flags) })?;
+        context.call("creating an event", || unsafe { sys::cuEventCreate(&mut event, flags as u32) })?;
         Ok(Self { context: context.clone(), event: Handle(event) })
     }
 
@@ -29,11 +38,21 @@ impl Event {
         // SAFETY: the event lives as long as `self`.
         self.context.call("running kernels", || unsafe { sys::cuEventSynchronize(self.event.0) })
     }
+
+    /// Waits for this event. Both must be timed, and recorded.
+    pub fn seconds_since(&self, earlier: &Self) -> Result<f64> {
+        self.wait()?;
+        let mut ms = 0.0;
+        // SAFETY: `ms` is a live local, and both events are borrowed.
+        self.context
+            .call("timing kernels", || unsafe { sys::cuEventElapsedTime_v2(&mut ms, earlier.event.0, self.event.0) })?;
+        Ok(f64::from(ms) / 1e3)
+    }
 }
 
 impl Drop for Event {
     fn drop(&mut self) {
-        // SAFETY: created in `new` and destroyed once.
+        // SAFETY: created in `with` and destroyed once.
         self.context.release(|| unsafe { sys::cuEventDestroy_v2(self.event.0) });
     }
 }

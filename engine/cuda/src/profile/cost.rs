@@ -1,0 +1,94 @@
+//! The least that each operation must move and multiply. Padding, rereading and recomputing are not counted.
+
+use crate::suite::Encoding;
+use crate::weights::Matrix;
+use hunch_core::formats::Format;
+use hunch_core::model::{DELTA_HEAD, Geometry};
+use hunch_core::pass::{Mask, Pass};
+use hunch_core::plan::Panel;
+
+const BF16_BYTES: usize = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cost {
+    pub bytes: f64,
+    /// A multiply-add is two. Only products of matrices count.
+    pub flops: f64,
+    /// What the tensor core multiplies, and how many times over.
+    pub format: Format,
+    pub terms: usize,
+}
+
+impl Cost {
+    fn new(bytes: usize, flops: usize) -> Self {
+        Self { bytes: bytes as f64, flops: flops as f64, format: Format::Bf16, terms: 1 }
+    }
+
+    /// Rows of the residual, read and written once.
+    pub(super) fn copy(g: &Geometry, rows: usize) -> Self {
+        Self::new(2 * rows * g.hidden * BF16_BYTES, 0)
+    }
+
+    pub(super) fn norm(g: &Geometry, rows: usize, reader: &Matrix, keep: bool) -> Self {
+        let kept = if keep && reader.encoding.is_some() { g.hidden * BF16_BYTES } else { 0 };
+        Self::new(rows * (g.hidden * BF16_BYTES + input_bytes(reader) + kept), 0)
+    }
+
+    pub(super) fn project(rows: usize, matrix: &Matrix, features: usize) -> Self {
+        Self::gemm(rows, matrix, features, features * BF16_BYTES)
+    }
+
+    pub(super) fn project_gated(rows: usize, gate_up: &Matrix, reader: &Matrix) -> Self {
+        Self::gemm(rows, gate_up, gate_up.features, input_bytes(reader))
+    }
+
+    pub(super) fn project_add(rows: usize, matrix: &Matrix) -> Self {
+        Self::gemm(rows, matrix, matrix.features, 2 * matrix.features * BF16_BYTES)
+    }
+
+    fn gemm(rows: usize, matrix: &Matrix, features: usize, output_bytes: usize) -> Self {
+        let bytes = matrix.tile_bytes / matrix.features * features + rows * (input_bytes(matrix) + output_bytes);
+        Self {
+            format: matrix.encoding.map_or(Format::Bf16, Encoding::format),
+            terms: matrix.encoding.map_or(1, Encoding::terms),
+            ..Self::new(bytes, 2 * rows * features * matrix.inputs)
+        }
+    }
+
+    pub(super) fn store_keys(g: &Geometry, rows: usize) -> Self {
+        Self::new(2 * rows * g.key_value_outputs().len() * BF16_BYTES, 0)
+    }
+
+    /// Two products for each pair of a query and a key that it sees.
+    pub(super) fn attend(g: &Geometry, pass: &Pass, panel: &Panel, reader: &Matrix) -> Self {
+        let (mut pairs, mut most_keys) = (0, 0);
+        for span in &panel.spans {
+            let segment = &pass.segments()[span.segment];
+            let (first, last) = match segment.mask {
+                Mask::Causal => (span.offset + 1, span.offset + span.rows),
+                Mask::Bidirectional => (segment.rows.len(), segment.rows.len()),
+            };
+            pairs += span.rows * segment.position + span.rows * (first + last) / 2;
+            most_keys = most_keys.max(segment.position + last);
+        }
+        let row_bytes = g.query_outputs().len() * BF16_BYTES + input_bytes(reader);
+        let bytes = panel.rows.len() * row_bytes + most_keys * g.key_value_outputs().len() * BF16_BYTES;
+        Self::new(bytes, 4 * pairs * g.query_heads * g.head_width)
+    }
+
+    /// The gates' projection, and the recurrence's three products with a head's state.
+    pub(super) fn delta(g: &Geometry, rows: usize, gates: &Matrix, reader: &Matrix) -> Self {
+        let row_bytes = (g.delta_outputs() + g.hidden) * BF16_BYTES + input_bytes(reader);
+        let row_flops = 2 * g.delta_value_heads * (2 * g.hidden + 3 * DELTA_HEAD * DELTA_HEAD);
+        Self::new(gates.tile_bytes + rows * row_bytes, rows * row_flops)
+    }
+
+    pub(super) fn logits(g: &Geometry, reads: usize, codes: usize) -> Self {
+        Self::new(g.hidden * (codes * size_of::<f32>() + reads * BF16_BYTES), 0)
+    }
+}
+
+/// One row as `reader` reads it.
+fn input_bytes(reader: &Matrix) -> usize {
+    reader.encoding.map_or(reader.inputs * BF16_BYTES, |encoding| encoding.row_bytes(reader.inputs))
+}
