@@ -114,7 +114,7 @@ fn a_spark_is_budgeted_by_available_memory_and_reads_mapped_weights_in_place() {
         let asked = Asked::new("d3-ultra-nvfp4");
         let answer = |placement| asked.answer(on(SPARK_WITH_A_FULL_PAGE_CACHE), &["--weights", placement]);
         let (mapped, copied) = (answer("mapped"), answer("device"));
-        assert!(mapped == copied && !mapped.1.contains("FAILED"), "{mapped:?}, {copied:?}");
+        assert!(mapped.0 == copied.0 && !mapped.1.contains("FAILED"), "{mapped:?}, {copied:?}");
         let files = std::fs::read_dir(asked.0.path().join("cache/tiles")).unwrap().map(|entry| entry.unwrap().path());
         assert_eq!(files.filter(|path| path.extension().is_none_or(|kind| kind != "lock")).count(), 1);
     }
@@ -155,7 +155,7 @@ fn a_card_that_cannot_serve_stops_the_start_with_the_remedy() {
     }
     let asked = Asked::new("d3-ultra-nvfp4");
     for (card, flags, said) in [
-        (FULL_H100, &["--kernels", "portable"][..], "0.0 GiB is available"),
+        (FULL_H100, &["--kernels", "portable"][..], "but 0 MiB is available"),
         ("NVIDIA A100,8,0,108,0,8000000000,13000", &[], "NVIDIA A100 has compute capability 8.0"),
         ("NVIDIA H100,9,0,132,0,8000000000,12080", &[], "Install driver 580"),
         (H100, &["--precision", "w4a4"], "on NVIDIA H100 do not compute w4a4"),

@@ -1,7 +1,9 @@
 //! A model that is found, verified, loaded and warm, and turns requests into answers.
 
-use crate::device::{Device, DeviceArgs, DeviceInfo, KernelCheck, Loaded};
-use crate::store::{self, ModelArgs, Source};
+use crate::device::{DeviceArgs, DeviceInfo, KernelCheck};
+use crate::phases::Phases;
+use crate::start::Cold;
+use crate::store::ModelArgs;
 use crate::warmup::{self, Quiz};
 use anyhow::Result;
 use clap::Args;
@@ -155,69 +157,43 @@ pub struct Engine {
     description: Option<&'static str>,
 }
 
-/// A model on its device, before anything has run.
-struct Cold {
-    checkpoint: Checkpoint,
-    limits: Limits,
-    quiz: Quiz,
-    max_pass_rows: usize,
-    /// What passed the check of its kernels.
-    device: Device,
-    kernel_check: Option<KernelCheck>,
-    loaded: Loaded,
-}
-
-impl Cold {
-    fn load(args: &EngineArgs, source: &Source, device: &Device) -> Result<Self> {
-        let checkpoint = Checkpoint::open(&source.dir)?;
-        let Checkpoint { model, tokenizer, family, .. } = &checkpoint;
-        let limits = Limits::new(family, args.max_context)?;
-        let quiz = if source.entry.is_some_and(|entry| !entry.is_demo) && !args.skip_warmup_check {
-            Quiz::graded(family, tokenizer, device.gpu().is_some())?
-        } else {
-            Quiz::plain(family, tokenizer)?
-        };
-        let max_pass_rows = limits.max_pass_rows().max(quiz.max_pass_rows());
-        let (device, kernel_check) = device.checked(model, max_pass_rows)?;
-        let loaded = device.load(model, max_pass_rows)?;
-        Ok(Self { checkpoint, limits, quiz, max_pass_rows, device, kernel_check, loaded })
-    }
-}
-
 impl Engine {
     /// Downloads the model if need be. Progress and warnings go to standard error.
     pub fn start(args: &EngineArgs) -> Result<Self> {
-        let device = Device::choose(&args.device, args.model.cache.root())?;
-        let source = store::resolve(&args.model, device.gpu().map(|gpu| gpu.capacity_bytes))?;
-        eprintln!("loading {} on {}", source.name, device.gpu().map_or("the CPU".into(), |gpu| gpu.name));
-        let (verified, cold) = std::thread::scope(|scope| {
-            let verifying = scope.spawn(|| source.verify());
-            let cold = Cold::load(args, &source, &device);
-            (verifying.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), cold)
-        });
-        // A damaged file breaks the loader too, but only the verifier knows the remedy.
-        let verified = verified?;
+        let phases = Phases::begin();
         let Cold {
+            source,
+            verified,
             checkpoint: Checkpoint { model, tokenizer, family, synthetic },
             limits,
-            quiz,
             max_pass_rows,
-            device,
+            is_integrated,
+            fallback,
             kernel_check,
             loaded,
-        } = cold?;
-        if device.gpu().is_some_and(|gpu| gpu.integrated) {
+        } = Cold::load(args, &phases)?;
+        if is_integrated {
             hunch_checkpoint::evict_shards(&source.dir);
         }
 
-        let fallback = device.fallback().map(|device| move || device.load(&model, max_pass_rows));
-        let (loaded, warmup_check) = quiz.warm_up(loaded, fallback, &mut std::io::stderr())?;
+        let quiz = if source.entry.is_some_and(|entry| !entry.is_demo) && !args.skip_warmup_check {
+            Quiz::graded(&family, &tokenizer, kernel_check.is_some())?
+        } else {
+            Quiz::plain(&family, &tokenizer)?
+        };
+        let fallback = fallback.map(|device| move || device.load(&model, max_pass_rows));
+        let (loaded, warmup_check) =
+            phases.time("warm-up", || quiz.warm_up(loaded, fallback, &mut std::io::stderr()))?;
+        if let Some(memory) = &loaded.info.memory {
+            eprintln!("memory: {memory}");
+        }
+        eprintln!("{}", phases.line());
 
         let fitted = source.entry.and_then(|entry| entry.temperatures).unwrap_or(Temperatures::ONE);
         let temperatures = args.temperature.unwrap_or_default().over(fitted);
         let info = Info {
-            model: source.name,
-            revision: source.revision,
+            model: source.name.clone(),
+            revision: source.revision.clone(),
             family: family.name(),
             attention_mode: family.attention.name(),
             demo: family.is_demo(),

@@ -7,7 +7,7 @@ use anyhow::Result;
 /// The device is here only to choose the model that `serve` would, when none is named.
 #[derive(clap::Args)]
 #[group(id = "fetch")]
-#[command(mut_args(|flag| hide(flag, &["precision", "kernels", "weights", "kernel_check_seconds", "threads"])))]
+#[command(mut_args(|flag| hide(flag, &["precision", "kernels", "weights", "requantize", "kernel_check_seconds", "threads"])))]
 pub struct Args {
     #[command(flatten)]
     pub model: ModelArgs,
@@ -21,8 +21,8 @@ pub fn hide(flag: clap::Arg, names: &[&str]) -> clap::Arg {
 
 impl Args {
     pub fn obtain(&self, mode: Mode) -> Result<Source> {
-        let gpu = if self.model.model.is_none() { Device::choose(&self.device, None)?.gpu() } else { None };
-        self.model.obtain(gpu.map(|gpu| gpu.capacity_bytes), mode)
+        let is_default = self.model.model.is_none();
+        self.model.obtain(if is_default { Device::choose(&self.device, None)?.capacity_bytes()? } else { None }, mode)
     }
 }
 

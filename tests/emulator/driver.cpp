@@ -76,7 +76,8 @@ int cuDeviceGetName(char* name, int bytes, int) { return snprintf(name, bytes, "
 int cuDeviceGetAttribute(int* value, int attribute, int) {
     // A small L2 makes even small GEMMs work in bands.
     const std::map<int, int> known = {{16, card.multiprocessors}, {18, card.integrated}, {38, 128 << 10},
-                                      {75, card.major},           {76, card.minor},      {100, card.integrated}};
+                                      {75, card.major},           {76, card.minor},      {100, card.integrated},
+                                      {20, 0}};
     return known.count(attribute) ? (*value = known.at(attribute), SUCCESS) : INVALID_VALUE;
 }
 

@@ -3,7 +3,8 @@
 //! It runs in a child process with a deadline, because a trap ends a process's use of the card and a hang cannot be
 //! ended from inside.
 
-use super::{Cuda, path_name, warn_of_fallback};
+use super::room::Demand;
+use super::{Cuda, Requantize, path_name, warn_of_fallback};
 use crate::selftest::Likeness;
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
@@ -11,8 +12,10 @@ use hunch_core::model::Model;
 use serde::Serialize;
 use std::io::Read;
 use std::process::{Command, Stdio};
-use std::sync::mpsc;
-use std::time::Instant;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+const REAPING: Duration = Duration::from_secs(10);
 
 /// What `/v1/info` says of it.
 #[derive(Clone, Debug, Serialize)]
@@ -24,22 +27,40 @@ pub struct KernelCheck {
 
 impl Cuda {
     /// These kernels if they pass; else, with a warning, the portable ones if those do.
-    pub fn checked(self, model: &Model, max_pass_rows: usize) -> Result<(Self, KernelCheck)> {
-        // A card that is too full would look like a faulty one.
-        hunch_cuda::admit(
-            &self.card,
-            model,
-            self.settings(max_pass_rows, self.mapped_in()?.as_deref()),
-            self.capacity_bytes,
-        )?;
-        let started = Instant::now();
-        let passed =
-            |cuda, fell_back_from| Ok((cuda, KernelCheck { ms: started.elapsed().as_millis(), fell_back_from }));
-        let Some(mut report) = self.fault(model)? else { return passed(self, None) };
-        if let Some(fallback) = self.fallback() {
+    ///
+    /// A model that does not fit is refused here.
+    pub fn checked(&self, stored: &Model, max_pass_rows: usize) -> Result<(Self, KernelCheck)> {
+        let (started, demand) = (Instant::now(), Demand { model: stored, max_pass_rows, free_bytes: None });
+        let model = &*Requantize::apply(self.requantize, stored);
+        let this = self.narrowed_to(model);
+        let least = self.plan(Demand { free_bytes: Some(0), ..demand })?;
+        if !least.fits(self.budget_bytes, None) {
+            // The refusal's advice should fit in what is free too, if the budget holds a context to ask with.
+            let asks = self.budget_bytes >= Some(least.context_bytes);
+            let free_bytes = asks.then(|| self.card.open()?.free_bytes()).and_then(Result::ok);
+            self.admit(Demand { free_bytes, ..demand })?;
+        }
+
+        // This process opens the card meanwhile only if two contexts take no more than the model is sure to.
+        let opens_meanwhile = least.has_room_for_the_check() && self.card.is_shareable();
+        let budget_bytes =
+            self.budget_bytes.map(|budget| budget - if opens_meanwhile { least.context_bytes } else { 0 });
+        let (fault, open) = std::thread::scope(|scope| {
+            let opening = opens_meanwhile.then(|| scope.spawn(|| self.card.open()));
+            let fault = this.fault(model, budget_bytes);
+            (fault, opening.map(|opening| opening.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
+        });
+        let (fault, open) = (fault?, open.unwrap_or_else(|| self.card.open())?);
+        // Before any report, since a card that is too full looks like a faulty one.
+        self.admit(Demand { free_bytes: Some(open.free_bytes()?), ..demand })?;
+
+        let check = |fell_back_from| KernelCheck { ms: started.elapsed().as_millis(), fell_back_from };
+        let Some(mut report) = fault else { return Ok((Self { open: Some(Arc::new(open)), ..this }, check(None))) };
+        drop(open);
+        if let Some(fallback) = this.fallback() {
             warn_of_fallback(&mut std::io::stderr(), "KERNEL", &report);
-            match fallback.fault(model)? {
-                None => return passed(fallback, Some(self.path()?)),
+            match fallback.fault(model, self.budget_bytes)? {
+                None => return Ok((fallback, check(Some(this.path()?)))),
                 Some(second) => report += &format!("\n{second}"),
             }
         }
@@ -54,7 +75,7 @@ impl Cuda {
     }
 
     /// What went wrong, if anything did.
-    fn fault(&self, model: &Model) -> Result<Option<String>> {
+    fn fault(&self, model: &Model, budget_bytes: Option<u64>) -> Result<Option<String>> {
         let name = |value: Option<clap::builder::PossibleValue>| value.map(|value| value.get_name().to_owned());
         // The path of the running binary, even if the file has been replaced since.
         let mut command = Command::new("/proc/self/exe");
@@ -62,6 +83,7 @@ impl Cuda {
         command.args(["--precision", self.precision.spelling()]);
         command.arg("--kernels").args(name(self.kernels().to_possible_value()));
         command.arg("--weights").args(name(self.placement.to_possible_value()));
+        command.args(budget_bytes.map(|bytes| format!("--memory-budget={bytes}B")));
         for likeness in Likeness::of(model) {
             command.arg("--start-up").arg(likeness.to_string());
         }
@@ -86,9 +108,16 @@ impl Cuda {
         let on = format!("On {}, {}", self.card.name, self.path()?);
         let Ok(said) = receive.recv_timeout(self.check_deadline) else {
             let _ = child.kill();
-            // A process that is stuck in the driver may never be reaped.
-            std::thread::spawn(move || child.wait());
-            return Ok(Some(format!("{on} did not finish in {:?} (--kernel-check-seconds).", self.check_deadline)));
+            let report = format!("{on} did not finish in {:?} (--kernel-check-seconds).", self.check_deadline);
+            // It holds its memory until it is reaped, and one that is stuck in the driver may never be.
+            let (send, reaped) = mpsc::channel();
+            std::thread::spawn(move || send.send(child.wait()));
+            if reaped.recv_timeout(REAPING).is_err() && budget_bytes.is_some() {
+                bail!(
+                    "{report}\nIts process cannot be ended and still holds memory, so --memory-budget cannot be kept."
+                );
+            }
+            return Ok(Some(report));
         };
         let _input = child.stdin.take();
         let status = child.wait()?;

@@ -1,15 +1,17 @@
 //! A card, with the kernels, precision and placement chosen for it.
 
-use super::{DeviceArgs, DeviceInfo, Kernels, Placement};
+use super::room::Demand;
+use super::{DeviceArgs, DeviceInfo, Kernels, MemoryInfo, Placement, Requantize};
 use crate::kernels::IMAGES;
 use anyhow::{Context, Result};
 use hunch_checkpoint::sha256::Hasher;
 use hunch_core::formats::Precision;
 use hunch_core::forward::Forward;
 use hunch_core::model::Model;
-use hunch_cuda::{Card, Choices, Settings, Suite};
+use hunch_cuda::{Card, Choices, OpenCard, Settings, Suite};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 #[derive(Clone, Debug)]
@@ -18,10 +20,13 @@ pub struct Cuda {
     pub suite: Suite,
     pub precision: Precision,
     pub placement: Placement,
-    pub(super) capacity_bytes: u64,
+    pub(super) requantize: Option<Requantize>,
+    pub(super) budget_bytes: Option<u64>,
+    /// Keeps the card open from the check of its kernels to the load.
+    pub(super) open: Option<Arc<OpenCard>>,
     pub(super) check_deadline: Duration,
     /// For tiled weights and timed choices. `None` where there is nowhere to write.
-    cache: Option<PathBuf>,
+    pub(super) cache: Option<PathBuf>,
 }
 
 impl Cuda {
@@ -39,8 +44,9 @@ impl Cuda {
         });
         card.check(suite, precision)?;
         let check_deadline = Duration::from_secs(args.kernel_check_seconds.into());
-        let (capacity_bytes, placement) = (card.capacity_bytes()?, args.weights);
-        Ok(Self { card: card.clone(), suite, precision, placement, capacity_bytes, check_deadline, cache })
+        let (card, placement, requantize, budget_bytes) =
+            (card.clone(), args.weights, args.requantize, args.memory_budget);
+        Ok(Self { card, suite, precision, placement, requantize, budget_bytes, open: None, check_deadline, cache })
     }
 
     /// The flag that gives its suite.
@@ -65,9 +71,9 @@ impl Cuda {
 
     /// Portable `exact` from device memory, unless that is what this is.
     pub fn fallback(&self) -> Option<Self> {
-        let plainest =
-            Self { suite: Suite::Portable, precision: Precision::Exact, placement: Placement::Device, ..self.clone() };
-        ((self.suite, self.placement) != (plainest.suite, plainest.placement)).then_some(plainest)
+        let (suite, precision, placement) = (Suite::Portable, Precision::Exact, Placement::Device);
+        let plainest = Self { suite, precision, placement, open: None, ..self.clone() };
+        ((self.suite, self.placement) != (suite, placement)).then_some(plainest)
     }
 
     /// The folder for tiled weights; `None` if they go to device memory.
@@ -90,13 +96,18 @@ impl Cuda {
     }
 
     pub fn settings<'a>(&self, max_pass_rows: usize, mapped_in: Option<&'a Path>) -> Settings<'a> {
-        Settings { suite: self.suite, precision: self.precision, max_pass_rows, panel_rows: None, mapped_in }
+        let Self { suite, precision, budget_bytes, .. } = *self;
+        Settings { suite, precision, max_pass_rows, panel_rows: None, mapped_in, budget_bytes }
     }
 
     pub fn load(&self, model: &Model, max_pass_rows: usize) -> Result<(Forward<hunch_cuda::Cuda>, DeviceInfo)> {
-        let this = self.narrowed_to(model);
-        let folder = this.mapped_in()?;
-        let mut forward = hunch_cuda::load(&this.card, IMAGES, model, this.settings(max_pass_rows, folder.as_deref()))?;
+        let open = self.open.clone().map_or_else(|| self.card.open().map(Arc::new), Ok)?;
+        let plan = self.admit(Demand { model, max_pass_rows, free_bytes: Some(open.free_bytes()?) })?;
+        let model = &*Requantize::apply(self.requantize, model);
+        let (this, folder) = (self.narrowed_to(model), self.mapped_in()?);
+        let settings =
+            Settings { panel_rows: Some(plan.panel_rows), ..this.settings(max_pass_rows, folder.as_deref()) };
+        let mut forward = hunch_cuda::load(&this.card, IMAGES, model, settings)?;
         let info = DeviceInfo {
             card: this.card.name.clone(),
             driver: Some(this.card.driver()),
@@ -104,6 +115,8 @@ impl Cuda {
             way: this.precision.way(),
             kernels: this.card.kernels_name(this.suite)?,
             weights: this.placement,
+            requantize: this.requantize,
+            memory: Some(MemoryInfo::new(&plan, this.budget_bytes)),
         };
         this.tune(&mut forward.backend, &info)?;
         Ok((forward, info))

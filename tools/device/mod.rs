@@ -2,11 +2,15 @@
 
 mod check;
 mod cuda;
+mod room;
+mod size;
 
 pub use check::KernelCheck;
 pub use cuda::Cuda;
+pub use room::MemoryInfo;
 
 use crate::kernels::IMAGES;
+use crate::store::{Mode, ModelArgs, Source};
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{Args, ValueEnum};
 use hunch_core::backend::Backend;
@@ -15,6 +19,7 @@ use hunch_core::forward::{Forward, Runner};
 use hunch_core::model::Model;
 use hunch_cuda::Card;
 use serde::{Serialize, Serializer};
+use std::borrow::Cow;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -32,6 +37,12 @@ pub struct DeviceArgs {
     /// Where a GPU reads the weights from.
     #[arg(long, env = "HUNCH_WEIGHTS", value_enum, default_value_t = Placement::Device)]
     pub weights: Placement,
+    /// The most GPU memory to hold, as nvidia-smi counts it, such as 16851MiB, 16GiB or 17GB [default: what is free]
+    #[arg(long, env = "HUNCH_MEMORY_BUDGET", value_name = "SIZE", value_parser = size::parse)]
+    pub memory_budget: Option<u64>,
+    /// Re-encode FP8 and BF16 projections at load, to save memory. It changes the answers
+    #[arg(long, env = "HUNCH_REQUANTIZE", value_name = "FORMAT", value_enum)]
+    pub requantize: Option<Requantize>,
     /// How long the start-up check of a GPU's kernels may take before it counts as hung.
     #[arg(long, env = "HUNCH_KERNEL_CHECK_SECONDS", value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..))]
     pub kernel_check_seconds: u16,
@@ -74,6 +85,20 @@ impl std::fmt::Display for Placement {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Requantize {
+    /// 4.5 bits a weight, by ModelOpt's "max" recipe
+    Nvfp4,
+}
+
+impl Requantize {
+    /// The model that a back end is given.
+    fn apply(flag: Option<Self>, model: &Model) -> Cow<'_, Model> {
+        flag.map_or(Cow::Borrowed(model), |Self::Nvfp4| Cow::Owned(model.requantized()))
+    }
+}
+
 fn parse_place(text: &str) -> Result<Place, &'static str> {
     match text {
         "auto" => Ok(Place::Auto),
@@ -91,13 +116,6 @@ fn parse_precision(text: &str) -> Result<Precision, &'static str> {
     precision.ok_or("expected exact, w4a8, w4a4 or w4a8-two-terms")
 }
 
-pub struct Gpu {
-    pub name: String,
-    pub capacity_bytes: u64,
-    /// Whether it shares the host's memory.
-    pub integrated: bool,
-}
-
 /// What a model runs on, as `/v1/info` and receipts report it.
 #[derive(Clone, Debug, Serialize)]
 pub struct DeviceInfo {
@@ -112,6 +130,9 @@ pub struct DeviceInfo {
     pub kernels: String,
     /// A CPU always computes from the map.
     pub weights: Placement,
+    pub requantize: Option<Requantize>,
+    /// `None` on a CPU.
+    pub memory: Option<MemoryInfo>,
 }
 
 fn precision_name<S: Serializer>(precision: &Precision, serializer: S) -> Result<S::Ok, S::Error> {
@@ -149,7 +170,7 @@ pub trait Visitor {
 
 #[derive(Clone, Debug)]
 pub enum Device {
-    Cpu { precision: Precision, threads: Option<usize> },
+    Cpu { precision: Precision, threads: Option<usize>, requantize: Option<Requantize> },
     Cuda(Cuda),
 }
 
@@ -187,10 +208,17 @@ fn pick(place: Place, cards: &[Card], has_kernels: bool, has_driver: bool) -> Re
 impl Device {
     /// A GPU that is there is used, or the reason why not is printed or returned.
     pub fn choose(args: &DeviceArgs, cache: Option<PathBuf>) -> Result<Self> {
-        let cpu =
-            Self::Cpu { precision: args.precision.unwrap_or(Precision::Exact), threads: args.threads.map(usize::from) };
+        let cpu = || {
+            if args.memory_budget.is_some() {
+                eprintln!(
+                    "warning: --memory-budget bounds a GPU's memory, and none is in use. The host's is not bounded."
+                );
+            }
+            let (precision, threads) = (args.precision.unwrap_or(Precision::Exact), args.threads.map(usize::from));
+            Self::Cpu { precision, threads, requantize: args.requantize }
+        };
         if args.device == Place::Cpu {
-            return Ok(cpu);
+            return Ok(cpu());
         }
         let cards = Card::all().map_err(|error| {
             anyhow!("{error}.\nSee what nvidia-smi says (a new driver needs a reboot), or pass --device cpu.")
@@ -199,31 +227,40 @@ impl Device {
             Picked::Card(card) => Cuda::new(card, args, cache).map(Self::Cuda),
             Picked::Cpu { warning } => {
                 warning.iter().for_each(|warning| eprintln!("warning: {warning}"));
-                Ok(cpu)
+                Ok(cpu())
             }
         }
     }
 
-    pub fn gpu(&self) -> Option<Gpu> {
+    pub fn gpu(&self) -> Option<&Card> {
         let Self::Cuda(cuda) = self else { return None };
-        Some(Gpu {
-            name: cuda.card.name.clone(),
-            capacity_bytes: cuda.capacity_bytes,
-            integrated: cuda.card.integrated,
-        })
+        Some(&cuda.card)
+    }
+
+    /// What is free on the GPU, or the budget if that is less. It opens the card.
+    pub fn capacity_bytes(&self) -> Result<Option<u64>> {
+        let Self::Cuda(cuda) = self else { return Ok(None) };
+        Ok(Some(cuda.card.open()?.free_bytes()?.min(cuda.budget_bytes.unwrap_or(u64::MAX))))
+    }
+
+    /// The model that is named, or the default for this device, downloaded if need be but not verified.
+    pub fn source(&self, args: &ModelArgs) -> Result<Source> {
+        args.obtain(if args.model.is_none() { self.capacity_bytes()? } else { None }, Mode::Complete)
     }
 
     /// What is fit to run `model`, by the start-up check of a GPU's kernels.
     pub fn checked(&self, model: &Model, max_pass_rows: usize) -> Result<(Self, Option<KernelCheck>)> {
         let Self::Cuda(cuda) = self else { return Ok((self.clone(), None)) };
-        cuda.narrowed_to(model).checked(model, max_pass_rows).map(|(cuda, check)| (Self::Cuda(cuda), Some(check)))
+        cuda.checked(model, max_pass_rows).map(|(cuda, check)| (Self::Cuda(cuda), Some(check)))
     }
 
     /// Portable `exact` on the same card, unless that is what this is.
     pub fn fallback(&self) -> Option<Self> {
         match *self {
             Self::Cpu { precision: Precision::Exact, .. } => None,
-            Self::Cpu { threads, .. } => Some(Self::Cpu { precision: Precision::Exact, threads }),
+            Self::Cpu { threads, requantize, .. } => {
+                Some(Self::Cpu { precision: Precision::Exact, threads, requantize })
+            }
             Self::Cuda(ref cuda) => cuda.fallback().map(Self::Cuda),
         }
     }
@@ -236,15 +273,15 @@ impl Device {
     /// The same, handing the forward to `visitor`.
     pub fn load_for<V: Visitor>(&self, visitor: V, model: &Model, max_pass_rows: usize) -> Result<V::Output> {
         match *self {
-            Self::Cpu { precision, threads } => {
+            Self::Cpu { precision, threads, requantize } => {
+                let model = &*Requantize::apply(requantize, model);
                 let precision = if model.is_quantized() { precision } else { Precision::Exact };
                 let forward = hunch_cpu::load(model, precision, threads)?;
                 let card = format!("{}, {} threads", processor_name(), forward.backend.threads());
                 let (kernels, way) = (format!("cpu-{}", forward.backend.instruction_set()), precision.way());
-                visitor.visit(
-                    forward,
-                    DeviceInfo { card, driver: None, precision, way, kernels, weights: Placement::Mapped },
-                )
+                let (driver, weights, memory) = (None, Placement::Mapped, None);
+                visitor
+                    .visit(forward, DeviceInfo { card, driver, precision, way, kernels, weights, requantize, memory })
             }
             Self::Cuda(ref cuda) => {
                 cuda.load(model, max_pass_rows).and_then(|(forward, info)| visitor.visit(forward, info))
@@ -313,8 +350,9 @@ mod tests {
 
     #[test]
     fn a_simulated_precision_falls_back_once() {
-        let fallback = Device::Cpu { precision: Precision::W4a4, threads: Some(3) }.fallback().unwrap();
-        assert!(matches!(fallback, Device::Cpu { precision: Precision::Exact, threads: Some(3) }));
+        let requantize = Some(Requantize::Nvfp4);
+        let fallback = Device::Cpu { precision: Precision::W4a4, threads: Some(3), requantize }.fallback().unwrap();
+        assert!(matches!(fallback, Device::Cpu { precision: Precision::Exact, threads: Some(3), requantize: Some(_) }));
         assert!(fallback.fallback().is_none());
     }
 }

@@ -28,6 +28,7 @@ const FULL_SIZE_BLOCKS: [Option<usize>; 2] = [Some(48), Some(188)];
 const START_UP_ROWS: usize = 300;
 
 #[derive(clap::Args)]
+#[command(mut_args(|flag| crate::fetch::hide(flag, &["requantize"])))]
 pub struct Args {
     #[command(flatten)]
     device: DeviceArgs,

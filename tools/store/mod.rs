@@ -15,7 +15,7 @@ mod source;
 pub use cache::Mode;
 pub use folder::Against;
 pub use network::agent;
-pub use source::{Source, origin};
+pub use source::{Source, Verified, origin};
 
 use crate::catalogue::{self, Entry};
 use anyhow::{Context, Result, anyhow};
@@ -57,9 +57,10 @@ pub enum Verify {
     None,
 }
 
-/// Finds the model, and downloads what is not on this machine. Call `verify` on the result before trusting it.
-pub fn resolve(args: &ModelArgs, gpu_capacity_bytes: Option<u64>) -> Result<Source> {
-    args.obtain(gpu_capacity_bytes, Mode::Complete)
+/// The model, if it is named and finding it takes neither a device nor the network.
+pub fn at_hand(args: &ModelArgs) -> Option<Source> {
+    let name = Name::of(args.model.as_ref()?).ok().filter(|name| !matches!(name, Name::Hub { .. }))?;
+    args.named(name, Mode::Look).ok()
 }
 
 /// Where a catalogued model is, if all of its files are on this machine.
@@ -69,6 +70,7 @@ pub fn locate(args: &CacheArgs, entry: &Entry) -> Option<PathBuf> {
 }
 
 impl ModelArgs {
+    /// Finds the model, and downloads what `mode` says. Call `verify` on the result before trusting it.
     pub fn obtain(&self, gpu_capacity_bytes: Option<u64>, mode: Mode) -> Result<Source> {
         if let Some(model) = &self.model {
             return self.named(Name::of(model)?, mode);

@@ -44,17 +44,20 @@ impl Source {
         };
         let mut unlisted = folder::model_files(&self.dir)?;
         unlisted.retain(|name| !expected.contains_key(name));
-        let names: Vec<_> = expected.keys().chain(&unlisted).collect();
+        let mut names: Vec<_> = expected.keys().chain(&unlisted).collect();
         if !names.iter().any(|name| name.ends_with(".safetensors")) {
             bail!("{} holds no model: it has no weights in safetensors", self.dir.display());
         }
+        // With fewer cores than files, the largest must not start last.
+        let bytes = |name: &String| self.dir.join(name).metadata().map_or(0, |file| file.len());
+        names.sort_by_cached_key(|name| std::cmp::Reverse(bytes(name)));
         let results = check::in_parallel(&names, check::hashing_threads(), |&name| match expected.get(name) {
             Some(expected) => check::file(&self.dir.join(name), expected),
             None => Ok(sha256::of_file(&self.dir.join(name))?),
         });
 
         let (mut files, mut faults) = (BTreeMap::new(), String::new());
-        for (name, result) in names.into_iter().zip(results) {
+        for (name, result) in BTreeMap::from_iter(names.into_iter().zip(results)) {
             match result {
                 Ok(sha256) => drop(files.insert(name.clone(), sha256)),
                 Err(Fault(fault)) => faults += &format!("{name} {fault}.\n"),

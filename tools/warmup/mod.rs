@@ -17,6 +17,9 @@ use std::io::Write;
 const LONG_STATE_LINES_GPU: usize = 200;
 const LONG_STATE_LINES_CPU: usize = 30;
 
+/// No pass of a quiz is longer, even at a token a byte. A card is given room for it before the tokenizer is built.
+pub const MOST_PASS_ROWS: usize = 12_288;
+
 pub struct Quiz {
     items: Vec<Item>,
     is_graded: bool,
@@ -58,10 +61,6 @@ impl Quiz {
         };
         let items = items.iter().map(item).collect::<Result<_>>().context("this model cannot be asked the warm-up")?;
         Ok(Self { items, is_graded })
-    }
-
-    pub fn max_pass_rows(&self) -> usize {
-        self.items.iter().flat_map(|item| &item.prompt.passes).map(|pass| pass.tokens().len()).max().unwrap_or(0)
     }
 
     /// Returns what should serve: `first`, or what `fallback` loads if `first` fails a graded quiz.

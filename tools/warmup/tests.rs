@@ -51,6 +51,8 @@ fn loaded(precision: Precision, rows: Vec<Row>, memory: Arc<()>) -> Loaded {
         way: None,
         kernels,
         weights: crate::device::Placement::Device,
+        requantize: None,
+        memory: None,
     };
     Loaded { runner: Box::new(Scripted { rows: rows.into_iter(), _memory: memory }), info }
 }
@@ -100,6 +102,12 @@ fn the_key_names_the_options_that_the_states_give() {
         options.filter(|option| item.request.state.show().contains(option)).count()
     };
     assert_eq!(graded().items.iter().map(named).sum::<usize>(), ASKED);
+}
+
+#[test]
+fn no_pass_is_longer_than_a_card_is_given_room_for() {
+    let longest = graded().items.iter().flat_map(|item| &item.prompt.passes).map(|pass| pass.tokens().len()).max();
+    assert!((MOST_PASS_ROWS * 3 / 4..=MOST_PASS_ROWS).contains(&longest.unwrap()), "{longest:?}");
 }
 
 #[test]

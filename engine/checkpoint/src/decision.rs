@@ -11,7 +11,7 @@ use std::{num::NonZeroUsize, path::Path};
 
 pub const FILE: &str = "decision_config.json";
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Decision {
     pub family: Family,
     token_ids: Vec<u32>,

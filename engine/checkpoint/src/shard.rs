@@ -28,12 +28,16 @@ impl Storage for Mapping {
         let _ = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, range.start, range.len()) };
     }
 
+    /// In pieces, since no other thread can map or allocate memory during one.
     fn keep_resident(&self, range: Range<usize>) {
-        let bytes = &self.0[range.clone()];
-        // SAFETY: locking changes no byte, and ends with the mapping.
-        if unsafe { libc::mlock(bytes.as_ptr().cast(), bytes.len()) } != 0 {
-            // Over the limit on locked memory. Mapped pages are at least the last to be evicted.
-            let _ = self.0.advise_range(Advice::PopulateRead, range.start, range.len());
+        const PIECE_BYTES: usize = 4 << 20;
+        for start in range.clone().step_by(PIECE_BYTES) {
+            let piece = &self.0[start..range.end.min(start + PIECE_BYTES)];
+            // SAFETY: locking changes no byte, and ends with the mapping.
+            if unsafe { libc::mlock(piece.as_ptr().cast(), piece.len()) } != 0 {
+                // Over the limit on locked memory. Mapped pages are at least the last to be evicted.
+                let _ = self.0.advise_range(Advice::PopulateRead, start, piece.len());
+            }
         }
     }
 }

@@ -16,6 +16,7 @@ pub mod model;
 pub mod pass;
 pub mod plan;
 pub mod refusal;
+pub mod requantize;
 pub mod request;
 pub mod tensor;
 

@@ -139,6 +139,16 @@ impl Model {
         })
     }
 
+    /// The same with every projection marked to become NVFP4. It reads no weight. DeltaNet's gates stay as they are.
+    pub fn requantized(&self) -> Self {
+        let mut model = self.clone();
+        for Layer { mixer, mixer_output, gate_up, down, .. } in &mut model.layers {
+            let (Mixer::Attention(Attention { input, .. }) | Mixer::Delta(Delta { input, .. })) = mixer;
+            [input, mixer_output, gate_up, down].into_iter().for_each(Stack::requantize);
+        }
+        model
+    }
+
     /// Logits that each read row gets.
     pub fn codes(&self) -> usize {
         self.head.len() / self.geometry.hidden

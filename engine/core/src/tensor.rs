@@ -107,6 +107,7 @@ impl Tensor {
 #[derive(Clone)]
 pub struct Stack {
     parts: Vec<Tensor>,
+    is_requantized: bool,
 }
 
 impl Stack {
@@ -118,15 +119,26 @@ impl Stack {
                 first.name, first.format, first.columns, odd.name, odd.format, odd.columns
             )));
         }
-        Ok(Self { parts })
+        Ok(Self { parts, is_requantized: false })
     }
 
+    /// Marks it to be re-encoded as NVFP4 by whichever back end loads it, unless it is stored so.
+    pub fn requantize(&mut self) {
+        self.is_requantized = self.parts[0].format != Format::Nvfp4;
+    }
+
+    pub fn is_requantized(&self) -> bool {
+        self.is_requantized
+    }
+
+    /// As they are stored.
     pub fn parts(&self) -> &[Tensor] {
         &self.parts
     }
 
+    /// What a back end computes with.
     pub fn format(&self) -> Format {
-        self.parts[0].format
+        if self.is_requantized { Format::Nvfp4 } else { self.parts[0].format }
     }
 
     pub fn inputs(&self) -> usize {

@@ -8,6 +8,7 @@ mod backend;
 mod delta;
 mod gemm;
 mod math;
+mod requantize;
 mod rows;
 mod simd;
 mod weights;
@@ -19,7 +20,9 @@ use hunch_core::formats::Precision;
 use hunch_core::forward::Forward;
 use hunch_core::model::Model;
 
-/// Projections stay in the map. With no `threads`, it uses every core that the process may run on.
+/// Projections stay in the map, but for those that are re-encoded. With no `threads`, it uses every core that the
+/// process may run on.
 pub fn load(model: &Model, precision: Precision, threads: Option<usize>) -> Result<Forward<Cpu>> {
-    Ok(Forward { backend: Cpu::new(model.geometry, precision, threads)?, model: model.clone() })
+    let model = model.load(&mut requantize::Requantizer)?;
+    Ok(Forward { backend: Cpu::new(model.geometry, precision, threads)?, model })
 }

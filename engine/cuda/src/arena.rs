@@ -1,6 +1,6 @@
 //! All the device memory that passes use, allocated once: scratch for one panel, and a lane for each of two passes.
 
-use crate::driver::{Context, Event, Memory, Staging};
+use crate::driver::{Context, Event, Memory, Staging, allocated_bytes};
 use crate::gemm::{codes_in_epilogue, tiles::MOST_TILE_ROWS};
 use crate::params::*;
 use crate::tables::{STATE_SLOTS, TABLE_BYTES_PER_ROW};
@@ -130,10 +130,11 @@ impl Sizes {
         Self { panel_rows: rows, scratch, lanes: [Lane::sized(g, rows.min(long)), Lane::sized(g, long)] }
     }
 
-    pub fn bytes(&self) -> usize {
-        let mut total = 0;
-        let mut add = |bytes: &usize| {
-            total += bytes;
+    /// As the driver allocates them, with the table of RoPE's frequencies.
+    pub fn bytes(&self) -> u64 {
+        let mut total = allocated_bytes(ATTENTION_ROTARY as usize / 2 * 4);
+        let mut add = |&bytes: &usize| {
+            total += allocated_bytes(bytes);
             Ok(())
         };
         let _ = (self.scratch.map(&mut add), self.lanes[0].map(&mut add), self.lanes[1].map(&mut add));

@@ -4,6 +4,7 @@ use crate::driver::{self, Attribute, Context, Device};
 use crate::suite::Suite;
 use hunch_core::formats::Precision;
 use hunch_core::{Error, Result};
+use std::sync::Arc;
 
 #[derive(Clone, Debug)]
 pub struct Card {
@@ -135,15 +136,40 @@ impl Card {
         driver_release(&banner).map_or(cuda.clone(), |release| format!("{release} ({cuda})"))
     }
 
+    /// Whether two processes may have it open at once, which they may not in exclusive mode.
+    pub fn is_shareable(&self) -> bool {
+        let mode =
+            Device::new(self.ordinal).and_then(|device| device.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_MODE));
+        mode == Ok(0)
+    }
+
+    pub fn open(&self) -> Result<OpenCard> {
+        Ok(OpenCard { context: Context::open(self.ordinal)?, card: self.clone() })
+    }
+}
+
+/// A card with this process's context on it. Opening one takes a good part of a second, unless it is open already.
+pub struct OpenCard {
+    pub(crate) context: Arc<Context>,
+    card: Card,
+}
+
+impl OpenCard {
     /// What can be allocated now. On an integrated card the driver leaves out the page cache, which gives way.
-    pub fn capacity_bytes(&self) -> Result<u64> {
-        if !self.integrated {
-            return Context::open(self.ordinal)?.free_bytes();
+    pub fn free_bytes(&self) -> Result<u64> {
+        if !self.card.integrated {
+            return self.context.free_bytes();
         }
         let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
         available_bytes(&meminfo).ok_or_else(|| {
-            Error(format!("{} shares the host's memory, but /proc/meminfo gives no MemAvailable", self.name))
+            Error(format!("{} shares the host's memory, but /proc/meminfo gives no MemAvailable", self.card.name))
         })
+    }
+}
+
+impl std::fmt::Debug for OpenCard {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.card.fmt(f)
     }
 }
 

@@ -4,8 +4,10 @@
 
 mod arena;
 mod backend;
+mod budget;
 mod card;
 mod driver;
+mod feed;
 mod gemm;
 mod inspect;
 mod kernels;
@@ -20,7 +22,8 @@ mod tuning;
 mod weights;
 
 pub use backend::{Cuda, Work};
-pub use card::Card;
+pub use budget::MemoryPlan;
+pub use card::{Card, OpenCard};
 pub use driver::keep_cards_open;
 pub use kernels::Image;
 pub use profile::{Cost, OperationTime, profile};
@@ -28,7 +31,6 @@ pub use suite::{Encoding, Suite};
 pub use timing::GemmTime;
 pub use tuning::Choices;
 
-use driver::Context;
 use hunch_core::formats::Precision;
 use hunch_core::forward::Forward;
 use hunch_core::model::Model;
@@ -41,30 +43,38 @@ pub struct Settings<'a> {
     pub suite: Suite,
     pub precision: Precision,
     pub max_pass_rows: usize,
-    /// A multiple of 64; by default, what suits the card.
+    /// A multiple of 64; by default, the most that suits the card and fits.
     pub panel_rows: Option<usize>,
     /// The folder for a tiled file that the GEMMs read in place. With none, the tiles go to device memory.
     pub mapped_in: Option<&'a Path>,
-}
-
-/// Whether [`load`] would refuse the model, for its shape or its size. No kernel runs.
-pub fn admit(card: &Card, model: &Model, settings: Settings, capacity_bytes: u64) -> Result<()> {
-    measure(card, model, settings, capacity_bytes).map(drop)
-}
-
-fn measure(card: &Card, model: &Model, settings: Settings, capacity_bytes: u64) -> Result<(Footprint, arena::Sizes)> {
-    card.check(settings.suite, settings.precision)?;
-    support::check(model)?;
-    let footprint = Footprint::new(model, settings.suite, settings.precision)?;
-    let sizes = arena::Sizes::new(card, &footprint.model, model.codes(), settings);
-    check_room(card, model, settings, &footprint, sizes.bytes(), capacity_bytes as usize)?;
-    Ok((footprint, sizes))
+    /// The most that the process may hold on the card, its context included.
+    pub budget_bytes: Option<u64>,
 }
 
 /// Tiles the projections and allocates all the memory that serving will use.
 pub fn load(card: &Card, images: &[Image], model: &Model, settings: Settings) -> Result<Forward<Cuda>> {
-    let context = Context::open(card.ordinal)?;
-    let (footprint, sizes) = measure(card, model, settings, card.capacity_bytes()?)?;
+    let open = card.open()?;
+    let (free_bytes, context) = (open.free_bytes()?, open.context);
+    let plan = MemoryPlan::new(card, model, settings, Some(free_bytes))?;
+    if !plan.fits(settings.budget_bytes, Some(free_bytes)) {
+        let budget = settings.budget_bytes.map_or(String::new(), |bytes| format!(" and the budget {}", bytes >> 20));
+        return Err(Error(format!(
+            "the model needs {} MiB on {}, but what is free is {} MiB{budget}",
+            plan.total_bytes() >> 20,
+            card.name,
+            free_bytes >> 20
+        )));
+    }
+    if let Some(budget_bytes) = settings.budget_bytes {
+        context.allow(budget_bytes - plan.context_bytes);
+    }
+    let footprint = Footprint::new(model, settings.suite, settings.precision)?;
+    let sizes = arena::Sizes::new(
+        card,
+        &footprint.model,
+        model.codes(),
+        Settings { panel_rows: Some(plan.panel_rows), ..settings },
+    );
     let kernels = kernels::Kernels::load(&context, card, images, settings.suite)?;
     let (weights, loaded) = std::thread::scope(|scope| {
         // A request would otherwise wait for the disk on each token that it is the first to use.
@@ -74,33 +84,4 @@ pub fn load(card: &Card, images: &[Image], model: &Model, settings: Settings) ->
     let arena = arena::Arena::new(&context, model, sizes)?;
     let parts = backend::Parts { context, kernels, weights, arena };
     Ok(Forward { backend: Cuda::new(parts, card, settings.suite, &loaded, model.codes()), model: loaded })
-}
-
-/// On an integrated card everything comes out of one memory, mapped or not.
-fn check_room(
-    card: &Card,
-    model: &Model,
-    settings: Settings,
-    footprint: &Footprint,
-    arena_bytes: usize,
-    capacity: usize,
-) -> Result<()> {
-    let tiles = if card.integrated || settings.mapped_in.is_none() { footprint.tile_bytes } else { 0 };
-    let weight_bytes = tiles + footprint.other_bytes + if card.integrated { model.embedding.values.len() } else { 0 };
-    if weight_bytes + arena_bytes <= capacity {
-        return Ok(());
-    }
-    let gib = |bytes: usize| bytes as f64 / f64::from(1 << 30);
-    let saved = tiles.saturating_sub(Footprint::new(model, Suite::Portable, Precision::Exact)?.tile_bytes);
-    let smaller = if saved > 0 { format!(", --precision exact ({:.1} GiB less)", gib(saved)) } else { String::new() };
-    Err(Error(format!(
-        "the model needs {:.1} GiB on {} ({:.1} of weights, {:.1} for passes of {} rows), but {:.1} GiB is \
-         available.\nFree some memory, or try a lower --max-context{smaller} or a smaller --model.",
-        gib(weight_bytes + arena_bytes),
-        card.name,
-        gib(weight_bytes),
-        gib(arena_bytes),
-        settings.max_pass_rows,
-        gib(capacity),
-    )))
 }

@@ -1,7 +1,8 @@
 //! Streams a model's projections from the map into tiles, on the card or in a file that it reads in place.
 
 use crate::Settings;
-use crate::driver::{Address, Context, Memory, Shared, Staging};
+use crate::driver::{Address, Context, Memory, Shared, Staging, allocated_bytes};
+use crate::feed::Feed;
 use crate::kernels::Kernels;
 use crate::params::*;
 use crate::suite::{Encoding, Suite};
@@ -9,8 +10,7 @@ use crate::tile_file::TileFile;
 use hunch_core::Result;
 use hunch_core::formats::{Format, Precision};
 use hunch_core::model::{Loader, Model, Role};
-use hunch_core::tensor::{Stack, Tensor};
-use rayon::prelude::*;
+use hunch_core::tensor::Stack;
 use std::sync::Arc;
 
 /// Rows go over in pieces of at most this size, one being filled while the other is copied.
@@ -89,6 +89,20 @@ impl Footprint {
         let model = model.load(&mut layout)?;
         Ok(Self { model, tile_bytes: layout.next_tiles as usize, other_bytes: layout.next_other as usize })
     }
+
+    /// What [`upload`] holds on the card beside the weights, and frees when it ends.
+    pub fn upload_bytes(&self, is_mapped: bool) -> u64 {
+        allocated_bytes(self.staging_bytes()) + if is_mapped { allocated_bytes(self.largest_tile_bytes()) } else { 0 }
+    }
+
+    fn staging_bytes(&self) -> usize {
+        STAGING_BYTES.min(self.tile_bytes)
+    }
+
+    fn largest_tile_bytes(&self) -> usize {
+        let projections = self.model.layers.iter().flat_map(|layer| layer.projections());
+        projections.map(|matrix| matrix.tile_bytes).max().unwrap_or(0)
+    }
 }
 
 /// What a loaded model's addresses point into.
@@ -116,8 +130,10 @@ fn file_name(model: &Model, footprint: &Footprint, suite: Suite) -> String {
     let stacks = model.layers.iter().flat_map(|layer| layer.projections());
     let sample = stacks.flat_map(|stack| stack.parts()[0].row_values(0).iter().take(64).copied());
     let encodings = footprint.model.layers[0].projections().map(|matrix| u8::from(matrix.encoding.is_some()));
+    let requantized = model.layers[0].projections().into_iter().filter(|stack| stack.is_requantized()).map(|_| 1);
     let fnv = sample
         .chain(encodings)
+        .chain(requantized)
         .fold(0xcbf29ce484222325, |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100000001b3));
     format!("{suite:?}-{fnv:016x}.tiles").to_lowercase()
 }
@@ -131,13 +147,12 @@ pub fn upload(
 ) -> Result<(Weights, Model<Matrix, Vector>)> {
     let file = mapped_in.map(|dir| TileFile::open(dir.join(file_name(model, footprint, suite)), footprint.tile_bytes));
     // On their way to a file, the projections take turns in one buffer.
-    let largest =
-        footprint.model.layers.iter().flat_map(|layer| layer.projections()).map(|matrix| matrix.tile_bytes).max();
-    let tiles = Memory::new(context, largest.filter(|_| file.is_some()).unwrap_or(footprint.tile_bytes))?;
+    let tiles =
+        Memory::new(context, if file.is_some() { footprint.largest_tile_bytes() } else { footprint.tile_bytes })?;
     let other = Memory::new(context, footprint.other_bytes)?;
     let layout = |next_tiles| Layout { suite, precision, next_tiles, next_other: other.address, projections: 0 };
 
-    let staging_bytes = STAGING_BYTES.min(footprint.tile_bytes);
+    let staging_bytes = footprint.staging_bytes();
     let mut uploader = Uploader {
         layout: layout(tiles.address),
         context,
@@ -170,8 +185,8 @@ struct Uploader<'a> {
 }
 
 impl Uploader<'_> {
-    fn tile(&mut self, matrix: &Matrix, part: &Tensor, first_feature: usize, feature_step: usize) -> Result<()> {
-        let (value_bytes, scale_bytes) = (part.row_bytes(), part.row_block_scales(0).len());
+    fn tile(&mut self, matrix: &Matrix, part: &Feed, first_feature: usize, feature_step: usize) -> Result<()> {
+        let (value_bytes, scale_bytes) = (part.value_bytes, part.scale_bytes);
         let piece_rows = self.landing.bytes / (value_bytes + scale_bytes);
         let kernel = match matrix.encoding {
             None => &self.kernels.tile_portable,
@@ -183,8 +198,7 @@ impl Uploader<'_> {
             self.staging.swap(0, 1);
             self.staging[0].send(self.landing.address, rows * (value_bytes + scale_bytes), |buffer| {
                 let (values, scales) = buffer.split_at_mut(rows * value_bytes);
-                copy_in_parallel(values, &part.values[first * value_bytes..]);
-                copy_in_parallel(scales, &part.block_scales[first * scale_bytes..]);
+                part.fill(first, values, scales);
             })?;
             let params = TileWeightsParams {
                 values: self.landing.address,
@@ -201,17 +215,9 @@ impl Uploader<'_> {
             };
             self.context.launch(kernel, [rows.div_ceil(ITEM_WARPS as usize), 1], ITEM_WARPS as usize * 32, params)?;
         }
-        part.values.release();
-        part.block_scales.release();
+        part.release();
         Ok(())
     }
-}
-
-/// Reading a mapping is bound by page faults, which threads take side by side.
-fn copy_in_parallel(to: &mut [u8], from: &[u8]) {
-    const PIECE: usize = 1 << 20;
-    let from = from[..to.len()].par_chunks(PIECE);
-    to.par_chunks_mut(PIECE).zip(from).for_each(|(to, from)| to.copy_from_slice(from));
 }
 
 impl Loader for Uploader<'_> {
@@ -221,7 +227,7 @@ impl Loader for Uploader<'_> {
     fn matrix(&mut self, stack: &Stack, role: Role) -> Result<Matrix> {
         let matrix = self.layout.matrix(stack, role)?;
         let mut rows_before = 0;
-        for (index, part) in stack.parts().iter().enumerate() {
+        for (index, part) in Feed::of(stack, role)?.iter().enumerate() {
             match role {
                 Role::GateUp => self.tile(&matrix, part, index, 2)?,
                 Role::Projection | Role::DeltaGates => self.tile(&matrix, part, rows_before, 1)?,

@@ -34,6 +34,11 @@ impl Limits {
         self.per_request_context
     }
 
+    /// The largest `max_context` whose passes have at most `rows`.
+    pub fn max_context_within(rows: usize) -> usize {
+        rows / 2
+    }
+
     pub(super) fn check(self, blocks: &Blocks, asked: &[&Question]) -> core::result::Result<(), Refusal> {
         let state = blocks.state_tokens;
         let refuse = |what: &str, tokens: usize, limit: usize, remedy: &str| {

@@ -5,8 +5,21 @@ use cudarc::driver::sys::{self, CUresult};
 use hunch_core::{Error, Result};
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-/// Device memory, zeroed.
+/// The most that an allocation takes: the driver hands out pages of 2 MiB, which only small allocations share.
+pub fn allocated_bytes(bytes: usize) -> u64 {
+    (bytes as u64).next_multiple_of(2 << 20)
+}
+
+impl Context {
+    /// Bounds all later allocations together, so that a fault in a plan is an error and not a broken budget.
+    pub fn allow(&self, bytes: u64) {
+        self.allowed_bytes.store(bytes, Relaxed);
+    }
+}
+
+/// Device memory, zeroed. An empty one has the null address.
 pub struct Memory {
     context: Arc<Context>,
     pub address: Address,
@@ -17,9 +30,17 @@ impl Memory {
     pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
         let mut address = 0;
         let doing = format!("allocating {bytes} bytes");
+        let taken =
+            context.allowed_bytes.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(allocated_bytes(bytes)));
+        taken
+            .map_err(|left| Error(format!("{doing} would go over --memory-budget, of which {left} bytes are left")))?;
+        let mut this = Self { context: context.clone(), address: 0, bytes };
+        if bytes == 0 {
+            return Ok(this);
+        }
         // SAFETY: `address` is a live local.
-        context.call(&doing, || unsafe { sys::cuMemAlloc_v2(&mut address, bytes.max(1)) })?;
-        let this = Self { context: context.clone(), address, bytes };
+        context.call(&doing, || unsafe { sys::cuMemAlloc_v2(&mut address, bytes) })?;
+        this.address = address;
         // SAFETY: the range was just allocated.
         context.call("clearing memory", || unsafe { sys::cuMemsetD8Async(address, 0, bytes, context.stream) })?;
         Ok(this)
@@ -33,8 +54,11 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        // SAFETY: allocated in `new` and freed once.
-        self.context.release(|| unsafe { sys::cuMemFree_v2(self.address) });
+        if self.address != 0 {
+            // SAFETY: allocated in `new` and freed once.
+            self.context.release(|| unsafe { sys::cuMemFree_v2(self.address) });
+        }
+        self.context.allowed_bytes.fetch_add(allocated_bytes(self.bytes), Relaxed);
     }
 }
 

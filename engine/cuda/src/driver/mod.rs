@@ -6,14 +6,14 @@ mod memory;
 
 pub use event::Event;
 pub use launch::{Kernel, Module};
-pub use memory::{Memory, Shared, Staging};
+pub use memory::{Memory, Shared, Staging, allocated_bytes};
 
 use cudarc::driver::sys::{self, CUresult};
 use hunch_core::{Error, Result};
 use std::ffi::CStr;
 use std::ptr::null_mut;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 pub use sys::CUdevice_attribute as Attribute;
 
@@ -92,6 +92,8 @@ pub struct Context {
     device: Device,
     context: sys::CUcontext,
     stream: sys::CUstream,
+    /// What [`Memory`] may still take.
+    allowed_bytes: AtomicU64,
 }
 
 /// A handle that only the driver looks into.
@@ -110,7 +112,8 @@ impl Context {
         let (device, mut context) = (Device::new(ordinal)?, null_mut());
         // SAFETY: `context` is a live local; `drop` releases what this retains.
         check(unsafe { sys::cuDevicePrimaryCtxRetain(&mut context, device.0) }, "opening the card")?;
-        let (mut this, mut stream) = (Self { device, context, stream: null_mut() }, null_mut());
+        let (mut this, mut stream) =
+            (Self { device, context, stream: null_mut(), allowed_bytes: u64::MAX.into() }, null_mut());
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: `stream` is a live local.
         this.call("creating a stream", || unsafe { sys::cuStreamCreate(&mut stream, flags) })?;

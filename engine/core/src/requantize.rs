@@ -1,0 +1,114 @@
+//! Re-encodes stored weights as NVFP4 by ModelOpt's "max" recipe, a run of rows at a time. Back ends bring the threads.
+
+use crate::formats::{E2M1_MAX, E4M3_MAX, Format, NVFP4_BLOCK, from_e4m3, to_e2m1, to_e4m3};
+use crate::model::Role;
+use crate::tensor::{Stack, Tensor};
+use crate::{Error, Result};
+use alloc::{format, vec, vec::Vec};
+use core::ops::Range;
+
+/// Rows enough to be worth a thread's while, and few enough to share out evenly.
+pub const RUN_ROWS: usize = 32;
+const E4M3_MAGNITUDES: usize = 128;
+
+/// The largest magnitude in those rows; infinite if any value is not finite.
+pub fn largest_magnitude(tensor: &Tensor, rows: Range<usize>) -> f32 {
+    let magnitude = |value: f32| if value.is_nan() { f32::INFINITY } else { value.abs() };
+    if tensor.format == Format::Fp8 {
+        let codes = &tensor.values[rows.start * tensor.columns..rows.end * tensor.columns];
+        return magnitude(from_e4m3(largest_code(codes)) * tensor.scale);
+    }
+    let mut values = vec![0.0; tensor.columns];
+    let of_row = |row| {
+        tensor.decode_row(row, &mut values);
+        // Magnitudes are ordered as their bits are, with NaN last.
+        magnitude(f32::from_bits(values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits()))))
+    };
+    rows.map(of_row).fold(0.0, f32::max)
+}
+
+#[inline]
+fn largest_code(codes: &[u8]) -> u8 {
+    codes.iter().fold(0, |largest, code| largest.max(code & 0x7F))
+}
+
+/// Re-encodes one tensor.
+pub struct Encoder<'a> {
+    tensor: &'a Tensor,
+    /// The new tensor's own scale.
+    pub scale: f32,
+    /// For FP8, by a block's largest magnitude: the block's scale, and what each code becomes.
+    tables: Vec<(u8, [u8; 256])>,
+}
+
+impl<'a> Encoder<'a> {
+    /// One for each part. `largest` gives the [`largest_magnitude`] of a whole tensor.
+    pub fn for_stack(stack: &'a Stack, role: Role, largest: impl Fn(&Tensor) -> f32) -> Result<Vec<Self>> {
+        let mut maxima: Vec<f32> = stack.parts().iter().map(largest).collect();
+        for (Tensor { name, columns, .. }, maximum) in stack.parts().iter().zip(&maxima) {
+            if !columns.is_multiple_of(NVFP4_BLOCK) {
+                return Err(Error(format!(
+                    "{name} cannot be NVFP4: its {columns} columns are no multiple of {NVFP4_BLOCK}.\n\
+                     Leave out --requantize."
+                )));
+            }
+            if !maximum.is_finite() {
+                return Err(Error(format!("{name} holds a value that is not finite")));
+            }
+        }
+        // ModelOpt gives an MLP's gate and up one scale.
+        if role == Role::GateUp {
+            let shared = maxima.iter().copied().fold(0.0, f32::max);
+            maxima.fill(shared);
+        }
+        Ok(stack.parts().iter().zip(maxima).map(|(tensor, maximum)| Self::new(tensor, maximum)).collect())
+    }
+
+    fn new(tensor: &'a Tensor, maximum: f32) -> Self {
+        let scale = maximum / (E4M3_MAX * E2M1_MAX);
+        let value = |code: usize| from_e4m3(code as u8) * tensor.scale;
+        let table = |largest| {
+            let (block_scale, step) = block_scale(value(largest), scale);
+            (block_scale, core::array::from_fn(|code| to_e2m1(value(code) / step)))
+        };
+        let tables = (0..if tensor.format == Format::Fp8 { E4M3_MAGNITUDES } else { 0 }).map(table).collect();
+        Self { tensor, scale, tables }
+    }
+
+    /// Fills `codes` and `block_scales`, which hold the same whole rows, from `first_row` on.
+    pub fn encode(&self, first_row: usize, codes: &mut [u8], block_scales: &mut [u8]) {
+        let columns = self.tensor.columns;
+        let mut blocks = codes.as_chunks_mut::<{ NVFP4_BLOCK / 2 }>().0.iter_mut().zip(block_scales);
+        if self.tensor.format == Format::Fp8 {
+            let stored = self.tensor.values[first_row * columns..].as_chunks::<NVFP4_BLOCK>().0;
+            for ((pairs, scale), block) in blocks.zip(stored) {
+                let (block_scale, table) = &self.tables[usize::from(largest_code(block))];
+                (*scale, *pairs) = (*block_scale, pack(|index| table[usize::from(block[index])]));
+            }
+            return;
+        }
+        let mut values = vec![0.0; columns];
+        for row in first_row..first_row + blocks.len() / (columns / NVFP4_BLOCK) {
+            self.tensor.decode_row(row, &mut values);
+            for (block, (pairs, scale)) in values.as_chunks::<NVFP4_BLOCK>().0.iter().zip(&mut blocks) {
+                let largest = block.iter().fold(0, |largest, value| largest.max(value.abs().to_bits()));
+                let (block_scale, step) = block_scale(f32::from_bits(largest), self.scale);
+                let codes = block.map(|value| to_e2m1(value / step));
+                (*scale, *pairs) = (block_scale, pack(|index| codes[index]));
+            }
+        }
+    }
+}
+
+/// A block's E4M3 scale, and what a code of 1 then stands for.
+#[inline]
+fn block_scale(largest: f32, tensor_scale: f32) -> (u8, f32) {
+    let ratio = if largest == 0.0 { 0.0 } else { largest / (E2M1_MAX * tensor_scale) };
+    let scale = to_e4m3(if ratio == 0.0 { 1.0 } else { ratio.clamp(1.0 / 512.0, E4M3_MAX) });
+    (scale, from_e4m3(scale) * tensor_scale)
+}
+
+#[inline]
+fn pack(code: impl Fn(usize) -> u8) -> [u8; NVFP4_BLOCK / 2] {
+    core::array::from_fn(|pair| code(2 * pair) | code(2 * pair + 1) << 4)
+}

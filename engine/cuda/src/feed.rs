@@ -1,0 +1,72 @@
+//! A tensor's rows as the tiling kernels take them: copied from the map, or re-encoded on the way. No driver in here.
+
+use hunch_core::Result;
+use hunch_core::formats::NVFP4_BLOCK;
+use hunch_core::model::Role;
+use hunch_core::requantize::{Encoder, RUN_ROWS, largest_magnitude};
+use hunch_core::tensor::{Stack, Tensor};
+use rayon::prelude::*;
+
+pub struct Feed<'a> {
+    stored: &'a Tensor,
+    encoder: Option<Encoder<'a>>,
+    pub rows: usize,
+    /// Of one row.
+    pub value_bytes: usize,
+    pub scale_bytes: usize,
+    /// Multiplies every value.
+    pub scale: f32,
+}
+
+impl<'a> Feed<'a> {
+    /// One for each part.
+    pub fn of(stack: &'a Stack, role: Role) -> Result<Vec<Self>> {
+        if !stack.is_requantized() {
+            return Ok(stack.parts().iter().map(Self::copying).collect());
+        }
+        let largest = |tensor: &Tensor| {
+            let rows = (0..tensor.rows).into_par_iter().with_min_len(RUN_ROWS);
+            rows.map(|row| largest_magnitude(tensor, row..row + 1)).reduce(|| 0.0, f32::max)
+        };
+        let encoding = |(stored, encoder): (&'a Tensor, Encoder<'a>)| Self {
+            value_bytes: stored.columns / 2,
+            scale_bytes: stored.columns / NVFP4_BLOCK,
+            scale: encoder.scale,
+            encoder: Some(encoder),
+            ..Self::copying(stored)
+        };
+        Ok(stack.parts().iter().zip(Encoder::for_stack(stack, role, largest)?).map(encoding).collect())
+    }
+
+    fn copying(stored: &'a Tensor) -> Self {
+        let (value_bytes, scale_bytes) = (stored.row_bytes(), stored.row_block_scales(0).len());
+        Self { stored, encoder: None, rows: stored.rows, value_bytes, scale_bytes, scale: stored.scale }
+    }
+
+    /// Fills both with the same whole rows, from `first_row` on.
+    pub fn fill(&self, first_row: usize, values: &mut [u8], scales: &mut [u8]) {
+        let Some(encoder) = &self.encoder else {
+            rayon::join(
+                || copy_in_parallel(values, &self.stored.values[first_row * self.value_bytes..]),
+                || copy_in_parallel(scales, &self.stored.block_scales[first_row * self.scale_bytes..]),
+            );
+            return;
+        };
+        let scales = scales.par_chunks_mut(RUN_ROWS * self.scale_bytes);
+        let runs = values.par_chunks_mut(RUN_ROWS * self.value_bytes).zip(scales).enumerate();
+        runs.for_each(|(run, (values, scales))| encoder.encode(first_row + run * RUN_ROWS, values, scales));
+    }
+
+    /// Unmaps the pages that were read. That takes a good part of the time of reading them, so nothing waits for it.
+    pub fn release(&self) {
+        let stored = [self.stored.values.clone(), self.stored.block_scales.clone()];
+        rayon::spawn(move || stored.iter().for_each(|bytes| bytes.release()));
+    }
+}
+
+/// Reading a mapping is bound by page faults, which threads take side by side.
+fn copy_in_parallel(to: &mut [u8], from: &[u8]) {
+    const PIECE: usize = 512 << 10;
+    let from = from[..to.len()].par_chunks(PIECE);
+    to.par_chunks_mut(PIECE).zip(from).for_each(|(to, from)| to.copy_from_slice(from));
+}
