@@ -2,6 +2,7 @@
 
 mod common;
 
+use common::server::Served;
 use common::{fails, hunch, succeeds, tiny_model};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
@@ -109,14 +110,79 @@ fn a_b200s_kernels_match_their_references() {
 }
 
 #[test]
-fn a_spark_is_budgeted_by_available_memory_and_reads_mapped_weights_in_place() {
+fn a_spark_is_budgeted_by_available_memory_and_reads_requantized_mapped_weights_in_place() {
     if is_built_for("sm_121a") {
         let asked = Asked::new("d3-ultra-nvfp4");
-        let answer = |placement| asked.answer(on(SPARK_WITH_A_FULL_PAGE_CACHE), &["--weights", placement]);
+        let answer = |placement| {
+            asked.answer(on(SPARK_WITH_A_FULL_PAGE_CACHE), &["--weights", placement, "--requantize", "nvfp4"])
+        };
         let (mapped, copied) = (answer("mapped"), answer("device"));
         assert!(mapped.0 == copied.0 && !mapped.1.contains("FAILED"), "{mapped:?}, {copied:?}");
         let files = std::fs::read_dir(asked.0.path().join("cache/tiles")).unwrap().map(|entry| entry.unwrap().path());
         assert_eq!(files.filter(|path| path.extension().is_none_or(|kind| kind != "lock")).count(), 1);
+    }
+}
+
+/// The card fails any allocation that the budget does not cover, and the arena is large enough that the card is opened
+/// beside the check.
+#[test]
+fn the_least_budget_that_a_refusal_names_serves_the_requantized_model_of_the_cpu() {
+    if !is_built_for("sm_90a") {
+        return;
+    }
+    let model = tiny_model("d3-ultra-nvfp4");
+    let serve = |card: &str, budget: &str| {
+        let mut command = on(card);
+        command.args([
+            "serve",
+            "--port",
+            "0",
+            "--kernels",
+            "portable",
+            "--requantize",
+            "nvfp4",
+            "--max-context",
+            "150000",
+        ]);
+        command.args(["--kernel-check-seconds", "600", "--memory-budget", budget, "--model"]).arg(model.path());
+        command
+    };
+    let refusal = fails(&mut serve(H100, "720MiB"));
+    let least =
+        refusal.split_once("  --memory-budget ").and_then(|(_, rest)| rest.split_once("MiB")).expect(&refusal).0;
+    let least_bytes = least.parse::<u64>().unwrap() << 20;
+    let card = format!("NVIDIA H100,9,0,3,0,{},13000", least_bytes - (300 << 20));
+    let mut served = Served::listening(&mut serve(&card, &format!("{least}MiB")));
+    served.wait_until_ready();
+
+    let info = served.get("/v1/info").json;
+    let bytes = |name: &str| info["memory"][format!("{name}_bytes")].as_u64().unwrap();
+    assert_eq!(
+        [bytes("budget"), bytes("total"), bytes("weight") + bytes("arena") + bytes("context")],
+        [least_bytes; 3]
+    );
+    assert!(info["requantize"] == "nvfp4" && info["memory"]["panel_rows"].as_u64() < Some(4608), "{info}");
+
+    let logits = |served: &Served| {
+        let answers = &served.post(&[], REQUEST.as_bytes()).json["answers"];
+        let chances = [&answers["late"]["noul"], &answers["team"]["probabilities"]["shipping"]];
+        chances.map(|p| p.as_f64().unwrap()).map(|p| (p / (1.0 - p)).ln())
+    };
+    let gpu = logits(&served);
+    let [same, stored] = [&["--requantize", "nvfp4"][..], &[]].map(|flags| {
+        logits(&Served::start(model.path(), flags)).iter().zip(gpu).map(|(cpu, gpu)| (cpu - gpu).abs()).sum::<f64>()
+    });
+    assert!(4.0 * same < stored, "{same} from the CPU's requantized model, {stored} from the stored one");
+}
+
+#[test]
+fn a_refusal_does_not_wait_for_the_hashing() {
+    if is_built_for("sm_90a") {
+        let asked = Asked::new("d3-ultra-nvfp4");
+        // Opening a pipe that nobody writes to takes for ever.
+        succeeds(Command::new("mkfifo").arg(asked.0.path().join("endless.safetensors")));
+        let error = fails(&mut asked.by(on(H100), &["--memory-budget", "0.5GiB"]));
+        assert!(error.contains("needs 710 MiB on NVIDIA H100, but --memory-budget is 512 MiB"), "{error}");
     }
 }
 
@@ -134,7 +200,8 @@ fn a_wrong_result_a_trap_and_a_stall_each_end_in_the_portable_kernels() {
     for (fault, named) in
         [("wrong:sm121_gemm_w8a8", "FAILED Project "), ("trap:sm121_gemm", "CUDA_ERROR_LAUNCH_FAILED")]
     {
-        let answer = asked.answer(faulty(fault), &[]);
+        // The least budget holds the fallback and its check too.
+        let answer = asked.answer(faulty(fault), &["--memory-budget", "800MiB"]);
         assert!(answer.1.contains("KERNEL CHECK FAILED") && answer.1.contains(named), "{}", answer.1);
         // The GPU rounds to BF16 between operations, so equal answers would mean that it was not used.
         let (gpu, (cpu, _)) = (answer.0, asked.answer(hunch(), &[]));

@@ -1,4 +1,5 @@
-//! A whole engine: the warm-up check, the catalogue's temperatures, logits that are not finite, and `hunch trace`.
+//! A whole engine: the warm-up check, the catalogue's temperatures, logits that are not finite, requantizing, the
+//! start's log, and `hunch trace`.
 
 mod common;
 
@@ -89,6 +90,34 @@ fn logits_that_are_not_finite_are_an_error_and_never_an_answer() {
     poison(model.path(), "<|im_start|>");
     let stderr = fails(ask(scratch.path(), "plain").arg("--model").arg(model.path()));
     assert!(stderr.contains("the warm-up pass failed: the model produced a logit that is not finite"), "{stderr}");
+}
+
+#[test]
+fn requantizing_changes_the_answers_of_fp8_and_bf16_models_a_little() {
+    let scratch = tempfile::tempdir().unwrap();
+    for like in [MODEL, "d3-lite"] {
+        let model = tiny_model(like);
+        let yes = |flags: &[&str]| {
+            let response = succeeds(ask(scratch.path(), "It is.").arg("--model").arg(model.path()).args(flags));
+            serde_json::from_str::<Value>(&response).unwrap()["answers"]["q"]["noul"].as_f64().unwrap()
+        };
+        let (stored, requantized) = (yes(&[]), yes(&["--requantize", "nvfp4"]));
+        assert!(stored != requantized && (stored - requantized).abs() < 0.2, "{like}: {stored}, {requantized}");
+        // Even a model that was all BF16 now has activations to quantize.
+        assert_ne!(yes(&["--requantize", "nvfp4", "--precision", "w4a4"]), requantized, "{like}");
+    }
+}
+
+#[test]
+fn a_start_logs_its_phases_and_says_that_a_budget_does_not_bound_a_cpu() {
+    let (model, scratch) = (tiny_model(MODEL), tempfile::tempdir().unwrap());
+    let mut command = ask(scratch.path(), "It is.");
+    let output = command.arg("--model").arg(model.path()).env("HUNCH_MEMORY_BUDGET", "1MiB").output().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success() && said.contains("warning: --memory-budget bounds a GPU's"), "{said}");
+    let phases = said.lines().find(|line| line.starts_with("started in ")).expect(&said);
+    assert!(["hashing", "tokenizer", "weights", "warm-up"].iter().all(|phase| phases.contains(phase)), "{phases}");
+    assert!(fails(command.args(["--memory-budget", "16851"])).contains("such as 16851MiB"));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use crate::http::{Connection, Message, Response};
 use crate::queue::{Job, Origin, Queue};
 use crate::routes::{Routed, Routes, route};
+use crate::workers::{self, Inbox, Outbox};
 use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token, Waker};
 use std::collections::{BTreeSet, HashMap};
@@ -65,12 +66,12 @@ pub struct EventLoop {
 }
 
 impl EventLoop {
-    pub fn new(mut listener: TcpListener, queue: Queue) -> io::Result<(EventLoop, Mailbox, Receiver<Job>)> {
+    pub fn new(mut listener: TcpListener, queue: Queue) -> io::Result<(EventLoop, Mailbox, Inbox)> {
         let poll = Poll::new()?;
         poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
         let (to_loop, notices) = mpsc::channel();
         let mailbox = Mailbox { notices: to_loop, waker: Waker::new(poll.registry(), MAILBOX)? };
-        let (to_workers, jobs) = mpsc::channel();
+        let (to_workers, jobs) = workers::channel();
         let event_loop = EventLoop {
             poll,
             listener,
@@ -219,7 +220,7 @@ fn unless_blocked(outcome: io::Result<usize>) -> io::Result<Option<usize>> {
 struct Desk {
     routes: Option<Routes>,
     queue: Queue,
-    to_workers: Sender<Job>,
+    to_workers: Outbox,
     /// Random, so that request ids differ between restarts and replicas.
     run_id: u64,
     responses: u64,
@@ -234,8 +235,7 @@ impl Desk {
         match self.queue.admit(body.len()) {
             Ok(ticket) => {
                 let origin = Origin { ticket, client: key, presence: Arc::downgrade(&client.presence), arrived: now };
-                // The workers outlive this loop.
-                let _ = self.to_workers.send(Job { origin, encoding, body });
+                self.to_workers.send(Job { origin, encoding, body }, self.queue.requests() == 1);
             }
             Err(refusal) => self.respond(client, refusal.into(), now),
         }

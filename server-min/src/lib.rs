@@ -15,12 +15,12 @@ pub use routes::Description;
 
 use event_loop::{EventLoop, Mailbox, Notice};
 use hunch_core::refusal::Refusal;
-use queue::{Job, Queue};
+use queue::Queue;
 use routes::Routes;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::mpsc::Receiver;
 use std::thread::JoinHandle;
+use workers::Inbox;
 
 /// The largest request body, before and after decompression.
 const MAX_BODY_BYTES: usize = 32 << 20;
@@ -30,7 +30,7 @@ pub struct Server {
     address: SocketAddr,
     max_queue: usize,
     mailbox: Mailbox,
-    jobs: Receiver<Job>,
+    jobs: Inbox,
     event_loop: JoinHandle<io::Error>,
 }
 
@@ -50,7 +50,7 @@ impl Server {
 
     /// Answers requests in the order they came, for as long as the event loop lives, and returns what ended it.
     ///
-    /// `prepare` turns a request's JSON into work on a thread of its own, while `answer` turns earlier work
+    /// `prepare` turns a request's JSON into work, on a thread of its own while `answer` is turning earlier work
     /// into the body of a 200 on this one. Once `on_ready` is called, no request gets a 503.
     pub fn serve<Work: Send>(
         self,

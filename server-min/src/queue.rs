@@ -55,6 +55,11 @@ impl Queue {
         Ok(Ticket { body_bytes })
     }
 
+    /// Waiting or running.
+    pub fn requests(&self) -> usize {
+        self.requests
+    }
+
     pub fn release(&mut self, ticket: Ticket) {
         self.requests -= 1;
         self.body_bytes -= ticket.body_bytes;

@@ -70,3 +70,26 @@ fn copy_in_parallel(to: &mut [u8], from: &[u8]) {
     let from = from[..to.len()].par_chunks(PIECE);
     to.par_chunks_mut(PIECE).zip(from).for_each(|(to, from)| to.copy_from_slice(from));
 }
+
+#[test]
+fn pieces_of_any_size_are_the_encoders_own_bytes() {
+    use hunch_core::formats::Format;
+
+    let (rows, columns) = (3 * RUN_ROWS + 5, 32);
+    let values = (0..rows * columns).map(|index| (index * index / 7 % 0x7F) as u8).collect::<Vec<_>>().into();
+    let block_scales = Vec::new().into();
+    let stored = Tensor { name: "w".into(), rows, columns, format: Format::Fp8, values, block_scales, scale: 0.3 };
+    let mut stack = Stack::new(vec![stored]).unwrap();
+    stack.requantize();
+
+    let encoder = &Encoder::for_stack(&stack, Role::Projection, |part| largest_magnitude(part, 0..rows)).unwrap()[0];
+    let mut whole = (vec![0; rows * 16], vec![0; rows * 2]);
+    encoder.encode(0, &mut whole.0, &mut whole.1);
+    let feed = &Feed::of(&stack, Role::Projection).unwrap()[0];
+    for piece_rows in [1, RUN_ROWS + 3, rows] {
+        let mut fed = (vec![0; rows * feed.value_bytes], vec![0; rows * feed.scale_bytes]);
+        let pieces = fed.0.chunks_mut(piece_rows * 16).zip(fed.1.chunks_mut(piece_rows * 2));
+        pieces.enumerate().for_each(|(piece, (values, scales))| feed.fill(piece * piece_rows, values, scales));
+        assert!(fed == whole && feed.scale == encoder.scale, "pieces of {piece_rows} rows");
+    }
+}

@@ -1,5 +1,7 @@
 use crate::reference::reference_data;
+use crate::requantize::{of_floats, requantized};
 use hunch_core::formats::*;
+use hunch_core::model::Role;
 use hunch_core::tensor::{Bytes, Stack, Tensor};
 use proptest::prelude::*;
 use serde_json::Value;
@@ -9,7 +11,7 @@ fn largest(values: &[f32]) -> f32 {
     values.iter().fold(0.0, |largest, value| value.abs().max(largest))
 }
 
-fn tensor(name: &str, format: Format, values: Vec<u8>, block_scales: Vec<u8>, scale: f32) -> Tensor {
+pub fn tensor(name: &str, format: Format, values: Vec<u8>, block_scales: Vec<u8>, scale: f32) -> Tensor {
     let (values, block_scales) = (values.into(), block_scales.into());
     Tensor { name: name.into(), rows: 4, columns: 32, format, values, block_scales, scale }
 }
@@ -18,12 +20,6 @@ fn decoded(tensor: &Tensor) -> Vec<f32> {
     let mut values = vec![f32::NAN; tensor.rows * tensor.columns];
     values.chunks_mut(tensor.columns).enumerate().for_each(|(row, out)| tensor.decode_row(row, out));
     values
-}
-
-/// The E4M3 scale of one block under ModelOpt's "max" rule.
-fn nvfp4_block_scale(block: &[f32], outer_scale: f32) -> u8 {
-    let ratio = largest(block) / (E2M1_MAX * outer_scale);
-    to_e4m3(if ratio == 0.0 { 1.0 } else { ratio.clamp(1.0 / 512.0, E4M3_MAX) })
 }
 
 #[test]
@@ -37,15 +33,11 @@ fn modelopts_bytes_are_reproduced_and_decoded() {
     };
     let (input, nvfp4, fp8) = (floats(&vectors["input"]), &vectors["nvfp4"], &vectors["fp8"]);
 
-    let outer = largest(&input) / (E4M3_MAX * E2M1_MAX);
-    assert_eq!(nvfp4["weight_scale_2"], f64::from(outer));
-    let scales: Vec<u8> = input.chunks(NVFP4_BLOCK).map(|block| nvfp4_block_scale(block, outer)).collect();
-    assert_eq!(scales, bytes(&nvfp4["weight_scale_hex"]));
-    let code = |k: usize| to_e2m1(input[k] / (from_e4m3(scales[k / NVFP4_BLOCK]) * outer));
-    let codes: Vec<u8> = (0..input.len()).step_by(2).map(|k| code(k) | code(k + 1) << 4).collect();
-    assert_eq!(codes, bytes(&nvfp4["weight_hex"]));
-    let expected = floats(&nvfp4["dequantized"]);
-    assert_eq!(decoded(&tensor("w", Format::Nvfp4, codes, scales, outer)), expected);
+    let encoded = &requantized(&[of_floats(&input)], Role::Projection).unwrap()[0];
+    assert_eq!(nvfp4["weight_scale_2"], f64::from(encoded.scale));
+    assert_eq!(encoded.block_scales[..], bytes(&nvfp4["weight_scale_hex"]));
+    assert_eq!(encoded.values[..], bytes(&nvfp4["weight_hex"]));
+    assert_eq!(decoded(encoded), floats(&nvfp4["dequantized"]));
 
     let scale = largest(&input) / E4M3_MAX;
     assert_eq!(fp8["weight_scale"], f64::from(scale));

@@ -5,6 +5,7 @@ mod formats;
 mod plan;
 #[path = "../../../../tests/common/reference.rs"]
 mod reference;
+mod requantize;
 
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);

@@ -134,3 +134,6 @@ impl Cuda {
         Ok(fitting)
     }
 }
+
+#[cfg(test)]
+mod tests;
