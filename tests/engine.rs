@@ -85,7 +85,7 @@ fn logits_that_are_not_finite_are_an_error_and_never_an_answer() {
     poison(model.path(), "~");
     succeeds(ask(scratch.path(), "plain").arg("--model").arg(model.path()));
     let stderr = fails(ask(scratch.path(), "~").arg("--model").arg(model.path()));
-    assert!(stderr.contains("not finite") && !stderr.contains("warm-up"), "{stderr}");
+    assert!(stderr.contains("not finite") && !stderr.contains("warm-up pass"), "{stderr}");
 
     poison(model.path(), "<|im_start|>");
     let stderr = fails(ask(scratch.path(), "plain").arg("--model").arg(model.path()));

@@ -22,6 +22,12 @@ fn decoded(tensor: &Tensor) -> Vec<f32> {
     values
 }
 
+/// The E4M3 scale of one block under ModelOpt's "max" rule.
+fn nvfp4_block_scale(block: &[f32], outer_scale: f32) -> u8 {
+    let ratio = largest(block) / (E2M1_MAX * outer_scale);
+    to_e4m3(if ratio == 0.0 { 1.0 } else { ratio.clamp(1.0 / 512.0, E4M3_MAX) })
+}
+
 #[test]
 fn modelopts_bytes_are_reproduced_and_decoded() {
     let Some(path) = reference_data("d3/quant-vectors.json") else { return };
