@@ -91,6 +91,7 @@ fn the_script_runs_the_synthetic_benchmark_without_cargo_or_git_and_cleans_up() 
         let (median, passes) = (point["median_ms"].as_f64(), point["passes_ms"].as_array().unwrap());
         let faster = passes.iter().filter(|pass| pass.as_f64() < median).count();
         assert!(passes.len() >= 3 && faster <= passes.len() / 2 && median > Some(0.0));
+        assert!(["outside_ms", "outside_kept_open_ms", "render_ms"].iter().all(|ms| point[ms].as_f64() > Some(0.0)));
     }
     assert!(receipt["server"]["sha256"]["readout.safetensors"].is_string() && receipt["server"]["card"].is_string());
     assert!(!text.contains(scratch.path().to_str().unwrap()) && !text.contains("accuracy"));
@@ -165,6 +166,28 @@ fn three_failures_in_a_row_stop_the_run_and_the_receipt_says_so() {
 }
 
 #[test]
+fn scaling_times_each_size_that_fits_and_names_the_one_that_does_not() {
+    let bench = Bench::new();
+    let flags = ["--synthetic", "--tiny", "--limit", "0", "--max-context", "500", "--scaling", "10x1,900x1,50x1,10x3"];
+    let output = bench.command(&flags).output().unwrap();
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.code() == Some(1) && stderr.contains("could not time 900x1"), "{stderr}");
+    assert!(stderr.contains("the limit is 500"), "{stderr}");
+
+    let (receipt, _) = bench.receipt(&String::from_utf8(output.stdout).unwrap());
+    let points = &receipt["scaling"];
+    assert_eq!([column(points, "state_tokens"), column(points, "questions")], [[10, 50, 10], [1, 1, 3]]);
+    let rows: Vec<u64> = column(points, "rows").iter().filter_map(Value::as_u64).collect();
+    // The state is counted once, however many questions there are.
+    assert!(rows[1] == rows[0] + 40 && (rows[0] + 1..3 * rows[0]).contains(&rows[2]), "{rows:?}");
+    for point in points.as_array().unwrap() {
+        assert!(point["median_ms"].as_f64() > point["pass_ms"].as_f64() && point["pass_ms"].as_f64() > Some(0.0));
+        assert!(point["process_mib"].is_null() && point["card_mib"].is_null());
+    }
+    assert!(receipt.get("profile").is_none());
+}
+
+#[test]
 fn what_cannot_work_is_named_before_any_model_is_loaded() {
     let bench = Bench::new();
     bench.write_items(&[choice("a", "s", "otter"), choice("b", "s", "stoat")]);
@@ -173,6 +196,10 @@ fn what_cannot_work_is_named_before_any_model_is_loaded() {
         (&["--items", "absent.jsonl", "--model", "/nowhere"], "cannot read absent.jsonl"),
         (&["--synthetic", "--tiny", "--results", "items.jsonl"], "cannot write a receipt"),
         (&["--synthetic", "--tiny", "--sweep", "96,many"], "counts of rows"),
+        (&["--synthetic", "--tiny", "--scaling", "3000x1,3k"], "such as 3000x16"),
+        (&["--synthetic", "--profile", "--model", "/nowhere"], "--profile measures GPU kernels, and no GPU is in use"),
+        (&["--synthetic", "--gemms", "--model", "/nowhere"], "--gemms measures GPU kernels"),
+        (&["--synthetic", "--profile", "--url", "127.0.0.1"], "cannot be used with"),
         (&["--synthetic"], "Add --tiny"),
         (&["--synthetic", "--url", "127.0.0.1"], "must start with http://"),
         (&["--synthetic", "--model", "/nowhere"], "/nowhere"),

@@ -1,5 +1,7 @@
 //! The CUDA back end behind the stand-in driver of tests/emulator, which runs the kernels' sources on the CPU.
 
+#[path = "emulated_gpu/bench.rs"]
+mod bench;
 mod common;
 
 use common::server::Served;

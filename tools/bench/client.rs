@@ -3,15 +3,35 @@
 use super::metrics::quantile;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
-use ureq::http::Response;
+use ureq::config::Config;
+use ureq::http::{Response, Uri};
+use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::{DefaultConnector, NextTimeout, time};
 use ureq::{Agent, Body};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
+/// ureq clears two of these for each connection, and its own are large enough for that to show.
+const BUFFER_BYTES: usize = 16 << 10;
+
+/// ureq starts a thread for each look-up that has a time limit, which would count as the server's time.
+/// An address in numbers cannot take long, so it gets no limit.
+#[derive(Debug)]
+struct DirectResolver;
+
+impl Resolver for DirectResolver {
+    fn resolve(&self, uri: &Uri, config: &Config, timeout: NextTimeout) -> Result<ResolvedSocketAddrs, ureq::Error> {
+        let is_numbers = uri.host().is_some_and(|host| host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok());
+        let after = if is_numbers { time::Duration::NotHappening } else { timeout.after };
+        DefaultResolver::default().resolve(uri, config, NextTimeout { after, ..timeout })
+    }
+}
 
 pub struct Client {
     pub url: String,
     agent: Agent,
+    connection: &'static str,
 }
 
 pub struct Reply {
@@ -33,8 +53,8 @@ pub struct Timed {
 }
 
 /// The median of some figure of `requests`, which are not none, to the microsecond.
-pub fn median_ms(requests: &[Timed], figure: impl Fn(&Timed) -> f64) -> f64 {
-    let median = quantile(&requests.iter().map(figure).collect::<Vec<_>>(), 0.5).expect("a request was timed");
+pub fn median_ms<'a>(requests: impl IntoIterator<Item = &'a Timed>, figure: impl Fn(&Timed) -> f64) -> f64 {
+    let median = quantile(&requests.into_iter().map(figure).collect::<Vec<_>>(), 0.5).expect("a request was timed");
     (median * 1e3).round() / 1e3
 }
 
@@ -64,6 +84,15 @@ impl Reply {
 
 impl Client {
     pub fn new(url: &str) -> Result<Client> {
+        Client::with(url, false)
+    }
+
+    /// A client of the same server that, unlike the harness, keeps its connection.
+    pub fn kept_open(&self) -> Result<Client> {
+        Client::with(&self.url, true)
+    }
+
+    fn with(url: &str, is_kept_open: bool) -> Result<Client> {
         ensure!(url.starts_with("http://") || url.starts_with("https://"), "{url} must start with http:// or https://");
         let url = url.trim_end_matches('/').trim_end_matches("/v1/systemone").trim_end_matches("/v1").into();
         let config = Agent::config_builder()
@@ -72,9 +101,15 @@ impl Client {
             // A proxy's time would be counted as the server's.
             .proxy(None)
             .max_redirects(0)
-            .max_idle_connections(0)
+            .max_idle_connections(is_kept_open.into())
+            .input_buffer_size(BUFFER_BYTES)
+            .output_buffer_size(BUFFER_BYTES)
             .timeout_global(Some(TIMEOUT));
-        Ok(Client { url, agent: config.build().into() })
+        Ok(Client {
+            url,
+            agent: Agent::with_parts(config.build(), DefaultConnector::default(), DirectResolver),
+            connection: if is_kept_open { "keep-alive" } else { "close" },
+        })
     }
 
     /// A request that must be answered.
@@ -102,7 +137,8 @@ impl Client {
     pub fn ask(&self, request: &hunch_core::json::Value) -> (Result<Reply>, f64) {
         let (url, body) = (format!("{}/v1/systemone", self.url), request.to_string());
         let started = Instant::now();
-        let response = self.agent.post(url).header("Connection", "close").content_type("application/json").send(body);
+        let response =
+            self.agent.post(url).header("Connection", self.connection).content_type("application/json").send(body);
         let reply = response.map_err(Into::into).and_then(Reply::read);
         (reply, started.elapsed().as_micros() as f64 / 1e3)
     }

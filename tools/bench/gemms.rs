@@ -31,9 +31,11 @@ pub fn run(forward: &mut Forward<Cuda>, ceilings: &Ceilings) -> Result<()> {
         "\n{:<9} {:>13} {:>5} {:>9} {:>6} {:>7} {:>7} {:>7}",
         "GEMM", "shape", "rows", "us", "GB/s", "of peak", "TFLOPS", "of peak"
     );
-    for rows in ROWS {
+    let mut sizes = ROWS.map(|rows| rows.min(forward.backend.most_gemm_rows())).to_vec();
+    sizes.dedup();
+    for rows in sizes {
         // A pass leaves real activations behind; zeros would let the card run faster.
-        let (rows, mut pass) = (rows.min(forward.backend.most_gemm_rows()), Pass::default());
+        let mut pass = Pass::default();
         let tokens: Vec<_> = (0..rows).map(|row| (row * 7919 % forward.model.embedding.rows) as u32).collect();
         let segment = pass.push(&tokens, None, Mask::Causal);
         pass.read_last(segment);

@@ -63,8 +63,8 @@ pub fn items(receipt: &Receipt) -> String {
 }
 
 pub fn point(point: &Point, is_first: bool) -> String {
-    let line = |[rows, median, passes, outside, published]: [&str; 5]| {
-        format!("{rows:>8}{median:>12}{passes:>8}{outside:>12}{published:>40}")
+    let line = |[rows, median, passes, outside, kept_open, published]: [&str; 6]| {
+        format!("{rows:>8}{median:>12}{passes:>8}{outside:>12}{kept_open:>11}{published:>40}")
     };
     let published = PUBLISHED_PASSES.iter().find(|(rows, _)| *rows == point.rows);
     let published = published.map_or("-".into(), |(_, time_ms)| time_ms.to_string());
@@ -73,9 +73,10 @@ pub fn point(point: &Point, is_first: bool) -> String {
         &format!("{:.2}", point.median_ms),
         &point.passes_ms.len().to_string(),
         &format!("{:.3}", point.outside_ms),
+        &format!("{:.3}", point.outside_kept_open_ms),
         &published,
     ]);
-    let head = line(["rows", "median ms", "passes", "outside ms", "d3-ultra, SparkScore W4A4, DGX Spark"]);
+    let head = line(["rows", "median ms", "passes", "outside ms", "kept open", "d3-ultra, SparkScore W4A4, DGX Spark"]);
     if is_first { format!("\n{head}\n{row}") } else { row }
 }
 

@@ -90,7 +90,6 @@ fn measure(client: &Client, model: &str, size: Size, is_on_own_gpu: bool) -> Res
         requests.push(client.time(&request)?);
     }
     let query = |what| is_on_own_gpu.then(|| nvidia_smi(what)).flatten();
-    let process = format!("{},", std::process::id());
     let processes = query("--query-compute-apps=pid,used_memory").unwrap_or_default();
     Ok(Point {
         state_tokens: size.state_tokens,
@@ -99,9 +98,13 @@ fn measure(client: &Client, model: &str, size: Size, is_on_own_gpu: bool) -> Res
         median_ms: median_ms(&requests, |timed| timed.latency_ms),
         latencies_ms: requests.iter().map(|timed| timed.latency_ms).collect(),
         pass_ms: median_ms(&requests, |timed| timed.pass_ms),
-        process_mib: processes.lines().find_map(|line| line.trim().strip_prefix(&process)?.trim().parse().ok()),
+        process_mib: process_mib(&processes, std::process::id()),
         card_mib: query("--query-gpu=memory.used").and_then(|cards| cards.trim().parse().ok()),
     })
+}
+
+fn process_mib(processes: &str, id: u32) -> Option<u64> {
+    processes.lines().find_map(|line| line.trim().strip_prefix(&format!("{id},"))?.trim().parse().ok())
 }
 
 fn nvidia_smi(query: &str) -> Option<String> {
@@ -114,6 +117,12 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+
+    #[test]
+    fn only_this_process_s_memory_counts() {
+        let processes = "1234, 700\n123, 16800\n77, [N/A]\n";
+        assert_eq!([123, 12, 77].map(|id| process_mib(processes, id)), [Some(16800), None, None]);
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]

@@ -34,8 +34,9 @@ pub struct Point {
     pub rows: usize,
     pub median_ms: f64,
     pub passes_ms: Vec<f64>,
-    /// The client's time less the pass's.
+    /// The client's time less the pass's, on a new connection and on one that is kept open.
     pub outside_ms: f64,
+    pub outside_kept_open_ms: f64,
     /// The part of that in which the server read the JSON, wrote the prompt and tokenized it.
     pub render_ms: f64,
 }
@@ -61,19 +62,23 @@ pub fn run(client: &Client, server: &Server, sizes: Rows, mut on_point: impl FnM
 /// Times passes of `rows`, after one that is not counted.
 fn measure(client: &Client, model: &str, filler: &Filler, rows: usize) -> Result<Point> {
     let request = filler.item(String::new(), rows).request(model);
-    let (asked, rows) = (rows, client.time(&request)?.rows);
+    let clients = [client, &client.kept_open()?];
+    let (asked, rows) = (rows, clients[1].time(&request)?.rows);
     if rows != asked {
         eprintln!("warning: this model's prompts cannot be made {asked} tokens long; timing {rows}.");
     }
     let (mut passes, started) = (Vec::new(), Instant::now());
     while passes.len() < MIN_PASSES || (passes.len() < MAX_PASSES && started.elapsed() < BUDGET) {
-        passes.push(client.time(&request)?);
+        passes.push(clients[passes.len() % 2].time(&request)?);
     }
+    let outside_ms =
+        |client| median_ms(passes.iter().skip(client).step_by(2), |timed| timed.latency_ms - timed.pass_ms);
     Ok(Point {
         rows,
         median_ms: median_ms(&passes, |timed| timed.pass_ms),
         passes_ms: passes.iter().map(|timed| timed.pass_ms).collect(),
-        outside_ms: median_ms(&passes, |timed| timed.latency_ms - timed.pass_ms),
+        outside_ms: outside_ms(0),
+        outside_kept_open_ms: outside_ms(1),
         render_ms: median_ms(&passes, |timed| timed.render_ms),
     })
 }

@@ -16,24 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from graphs import GEOMETRY_27B, replays_ms
 from transformers.models.qwen3_5 import modeling_qwen3_5 as qwen
 from transformers.models.qwen3_5.configuration_qwen3_5 import Qwen3_5TextConfig
-
-GEOMETRY_27B: dict[str, Any] = {
-    "vocab_size": 248320,
-    "hidden_size": 5120,
-    "intermediate_size": 17408,
-    "num_hidden_layers": 64,
-    "num_attention_heads": 24,
-    "num_key_value_heads": 4,
-    "head_dim": 256,
-    "linear_num_key_heads": 16,
-    "linear_num_value_heads": 48,
-    "linear_key_head_dim": 128,
-    "linear_value_head_dim": 128,
-    "max_position_embeddings": 262144,
-}
-REPLAYS = 7
 
 
 def build(geometry: dict[str, Any], device: str) -> Any:
@@ -52,31 +37,10 @@ def origin(function: Callable[..., Any]) -> str:
     return function.__module__.partition(".")[0]
 
 
-def capture(run: Callable[[], object]) -> Callable[[], None]:
-    # Tuning and lazy allocation must be over before the capture, and must not happen on the default stream.
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for _ in range(2):
-            run()
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        run()
-    return graph.replay
-
-
-def time_ms(replay: Callable[[], None]) -> float:
-    started = time.perf_counter()
-    replay()
-    torch.cuda.synchronize()
-    return round(1000 * (time.perf_counter() - started), 2)
-
-
 @torch.no_grad()
 def measure(model: Any, rows: int) -> dict[str, Any]:
     tokens = torch.randint(model.config.vocab_size, (1, rows), device=model.device)
-    torch.cuda.synchronize()
-    replay = capture(functools.partial(model, input_ids=tokens, use_cache=False))
-    times = [time_ms(replay) for _ in range(2 + REPLAYS)][2:]
+    times = [round(ms, 2) for ms in replays_ms(functools.partial(model, input_ids=tokens, use_cache=False))]
     return {"rows": rows, "median_ms": statistics.median(times), "all_ms": times}
 
 

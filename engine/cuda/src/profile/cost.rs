@@ -92,3 +92,46 @@ impl Cost {
 fn input_bytes(reader: &Matrix) -> usize {
     reader.encoding.map_or(reader.inputs * BF16_BYTES, |encoding| encoding.row_bytes(reader.inputs))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use hunch_core::plan::Plan;
+
+    const G: Geometry = Geometry {
+        hidden: 256,
+        intermediate: 384,
+        norm_epsilon: 1e-6,
+        query_heads: 4,
+        key_heads: 2,
+        head_width: 256,
+        rotary_width: 64,
+        rope_theta: 1e7,
+        gated_attention: true,
+        delta_key_heads: 2,
+        delta_value_heads: 4,
+    };
+
+    #[test]
+    fn attention_counts_the_pairs_that_the_mask_allows_however_the_pass_is_cut() {
+        for (mask, pairs) in [(Mask::Bidirectional, 150 * 150 + 2 * 10 * 160), (Mask::Causal, 75 * 151 + 2 * 1555)] {
+            let mut pass = Pass::default();
+            let state = pass.push(&[0; 150], None, mask);
+            for _ in 0..2 {
+                pass.push(&[0; 10], Some(state), mask);
+            }
+            for panel_rows in [64, 128, 1024] {
+                let plan = Plan::new(pass.clone(), panel_rows);
+                let flops = plan.panels.iter().map(|panel| Cost::attend(&G, &pass, panel, &Matrix::default()).flops);
+                assert_eq!(flops.sum::<f64>(), f64::from(4 * pairs * 4 * 256));
+            }
+        }
+    }
+
+    #[test]
+    fn a_part_of_a_projection_moves_that_part_of_its_weights() {
+        let matrix = Matrix { features: 512, inputs: 256, tile_bytes: 512 * 144, ..Matrix::default() };
+        assert_eq!(Cost::project(10, &matrix, 128).bytes, f64::from(128 * 144 + 10 * (256 + 128) * 2));
+        assert_eq!(Cost::project_add(10, &matrix).bytes, f64::from(512 * 144 + 10 * (256 + 2 * 512) * 2));
+    }
+}
