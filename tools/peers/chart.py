@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from html import escape
 
-WIDTH, LEFT, RIGHT, TOP, PITCH, BAR = 760, 110, 130, 96, 52, 18
+WIDTH, LEFT, RIGHT, TOP, PITCH, BAR = 760, 110, 150, 96, 52, 18
 LEGEND = {"hunch": "hunch", "part0": "cuBLASLt FP8 projections", "part1": "FLA's scan", "part2": "cuDNN attention"}
 # It has its own background, because a page's theme need not be the system's.
 STYLE = """
