@@ -10,11 +10,10 @@ use crate::phases::Phases;
 use crate::store::{self, Source, Verified, Verify};
 use crate::warmup;
 use anyhow::{Context, Result};
-use hunch_checkpoint::{Checkpoint, Opening};
-use hunch_core::family::Limits;
+use hunch_checkpoint::{Checkpoint, Opening, Tokenizer};
+use hunch_core::family::{Limits, SpecialTokens, Tokenizer as _};
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Instant;
 
 /// A model on its device, before anything has run.
 pub struct Cold {
@@ -78,12 +77,22 @@ impl Cold {
         drop(pool);
 
         let (began, finished) = (opening.began, opening.finish());
-        let verified = join(hashing)?;
-        let (loaded, (checkpoint, ended)): (_, (_, Instant)) = (loaded?, finished?);
-        phases.note("tokenizer", began, ended);
+        if let Ok((checkpoint, ended)) = &finished {
+            phases.note("tokenizer", began, *ended);
+            if device.gpu().is_some() {
+                phases.time("long text", || warm_up_for_long_texts(&checkpoint.tokenizer));
+            }
+        }
+        let (verified, loaded, (checkpoint, _)) = (join(hashing)?, loaded?, finished?);
         let (is_integrated, fallback) = (device.gpu().is_some_and(|card| card.integrated), device.fallback());
         Ok(Self { source, verified, checkpoint, limits, max_pass_rows, is_integrated, fallback, kernel_check, loaded })
     }
+}
+
+/// The first text of over 64 KiB has the tokenizer start threads and build caches, which would cost a request tens of
+/// milliseconds.
+fn warm_up_for_long_texts(tokenizer: &Tokenizer) {
+    let _ = tokenizer.encode(&"Day 7: it was calm, and we sailed 40 miles.\n".repeat(4096), SpecialTokens::Text);
 }
 
 /// A start ends when its slowest single thread does, so the many that load leave those their cores: half of all

@@ -87,10 +87,12 @@ pub const fn from_e2m1(code: u8) -> f32 {
 }
 
 /// Nearest, ties to the even code, saturating.
+#[inline]
 pub fn to_e2m1(value: f32) -> u8 {
     let a = value.abs();
     let steps = [a > 0.25, a >= 0.75, a > 1.25, a >= 1.75, a > 2.5, a >= 3.5, a > 5.0];
-    steps.into_iter().map(u8::from).sum::<u8>() | u8::from(value < 0.0) << 3
+    // With no check for overflow, and as wide as the comparisons, a loop over this is vectorized.
+    (steps.iter().fold(0u32, |code, &step| code.wrapping_add(step.into())) | u32::from(value < 0.0) << 3) as u8
 }
 
 #[inline]

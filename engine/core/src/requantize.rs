@@ -78,24 +78,30 @@ impl<'a> Encoder<'a> {
     /// Fills `codes` and `block_scales`, which hold the same whole rows, from `first_row` on.
     pub fn encode(&self, first_row: usize, codes: &mut [u8], block_scales: &mut [u8]) {
         let columns = self.tensor.columns;
-        let mut blocks = codes.as_chunks_mut::<{ NVFP4_BLOCK / 2 }>().0.iter_mut().zip(block_scales);
         if self.tensor.format == Format::Fp8 {
+            let blocks = codes.as_chunks_mut::<{ NVFP4_BLOCK / 2 }>().0.iter_mut().zip(block_scales);
             let stored = self.tensor.values[first_row * columns..].as_chunks::<NVFP4_BLOCK>().0;
             for ((pairs, scale), block) in blocks.zip(stored) {
                 let (block_scale, table) = &self.tables[usize::from(largest_code(block))];
-                (*scale, *pairs) = (*block_scale, pack(|index| table[usize::from(block[index])]));
+                let code = |index: usize| table[usize::from(block[index])];
+                (*scale, *pairs) =
+                    (*block_scale, core::array::from_fn(|pair| code(2 * pair) | code(2 * pair + 1) << 4));
             }
             return;
         }
-        let mut values = vec![0.0; columns];
-        for row in first_row..first_row + blocks.len() / (columns / NVFP4_BLOCK) {
-            self.tensor.decode_row(row, &mut values);
-            for (block, (pairs, scale)) in values.as_chunks::<NVFP4_BLOCK>().0.iter().zip(&mut blocks) {
+        let (mut values, mut row_codes) = (vec![0.0; columns], vec![0; columns]);
+        let row_blocks = columns / NVFP4_BLOCK;
+        for (row, (pairs, scales)) in codes.chunks_mut(columns / 2).zip(block_scales.chunks_mut(row_blocks)).enumerate()
+        {
+            self.tensor.decode_row(first_row + row, &mut values);
+            for (block, scale) in values.as_chunks_mut::<NVFP4_BLOCK>().0.iter_mut().zip(scales) {
                 let largest = block.iter().fold(0, |largest, value| largest.max(value.abs().to_bits()));
-                let (block_scale, step) = block_scale(f32::from_bits(largest), self.scale);
-                let codes = block.map(|value| to_e2m1(value / step));
-                (*scale, *pairs) = (block_scale, pack(|index| codes[index]));
+                let step;
+                (*scale, step) = block_scale(f32::from_bits(largest), self.scale);
+                block.iter_mut().for_each(|value| *value /= step);
             }
+            row_codes.iter_mut().zip(&values).for_each(|(code, &value)| *code = to_e2m1(value));
+            pairs.iter_mut().zip(row_codes.as_chunks().0).for_each(|(pair, [low, high])| *pair = low | high << 4);
         }
     }
 }
@@ -106,9 +112,4 @@ fn block_scale(largest: f32, tensor_scale: f32) -> (u8, f32) {
     let ratio = if largest == 0.0 { 0.0 } else { largest / (E2M1_MAX * tensor_scale) };
     let scale = to_e4m3(if ratio == 0.0 { 1.0 } else { ratio.clamp(1.0 / 512.0, E4M3_MAX) });
     (scale, from_e4m3(scale) * tensor_scale)
-}
-
-#[inline]
-fn pack(code: impl Fn(usize) -> u8) -> [u8; NVFP4_BLOCK / 2] {
-    core::array::from_fn(|pair| code(2 * pair) | code(2 * pair + 1) << 4)
 }
