@@ -5,6 +5,7 @@
 
 use hunch_core::{Error, Result};
 use memmap2::Mmap;
+use rayon::prelude::*;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -35,6 +36,12 @@ fn map(path: &Path) -> io::Result<Mmap> {
     unsafe { Mmap::map(&File::open(path)?) }
 }
 
+/// Reading a mapping is bound by page faults, which threads take side by side.
+fn starts_with(old: &[u8], tiles: &[u8]) -> bool {
+    const PIECE: usize = 512 << 10;
+    old.get(..tiles.len()).is_some_and(|old| old.par_chunks(PIECE).zip(tiles.par_chunks(PIECE)).all(|(a, b)| a == b))
+}
+
 impl TileFile {
     pub fn open(path: PathBuf, bytes: usize) -> Self {
         Self { old: map(&path).ok().filter(|old| old.len() == bytes), path, same_bytes: 0, new: None }
@@ -42,7 +49,7 @@ impl TileFile {
 
     pub fn append(&mut self, tiles: &[u8]) -> Result<()> {
         let old = self.old.as_deref().unwrap_or_default();
-        if self.new.is_none() && old[self.same_bytes..].starts_with(tiles) {
+        if self.new.is_none() && starts_with(&old[self.same_bytes..], tiles) {
             self.same_bytes += tiles.len();
             return Ok(());
         }
@@ -106,6 +113,15 @@ mod tests {
             assert_eq!(tiled(&path, &pieces).unwrap().0, first.0);
             assert_eq!(fs::read(&path).unwrap(), first.0);
         }
+    }
+
+    #[test]
+    fn a_difference_deep_in_a_large_piece_is_found() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, mut tiles) = (dir.path().join("model.tiles"), vec![7; (3 << 19) + 1]);
+        tiled(&path, &[&tiles]).unwrap();
+        tiles[3 << 19] = 8;
+        assert!(tiled(&path, &[&tiles]).unwrap().0 == tiles);
     }
 
     #[test]

@@ -235,7 +235,10 @@ impl Loader for Uploader<'_> {
             rows_before += part.rows;
         }
         if let Some(file) = self.file.as_mut().filter(|_| role != Role::DeltaGates) {
-            file.append(&self.context.read(matrix.tiles, matrix.tile_bytes)?)?;
+            for start in (0..matrix.tile_bytes).step_by(self.landing.bytes) {
+                let bytes = self.landing.bytes.min(matrix.tile_bytes - start);
+                file.append(self.staging[0].receive(matrix.tiles + start as u64, bytes)?)?;
+            }
             self.layout.next_tiles = matrix.tiles;
         }
         Ok(matrix)

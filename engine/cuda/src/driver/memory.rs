@@ -129,6 +129,19 @@ impl Staging {
         self.context.write(to, buffer)?;
         self.sent.record()
     }
+
+    /// Waits for all queued work, and copies `bytes` bytes back.
+    pub fn receive(&mut self, from: Address, bytes: usize) -> Result<&[u8]> {
+        assert!(bytes <= self.bytes, "{bytes} bytes do not fit a buffer of {}", self.bytes);
+        let (context, start) = (&self.context, self.start.0);
+        // SAFETY: the buffer holds that many bytes, nothing borrows it, and the stream puts this after any copy from it.
+        context.call("running kernels", || unsafe {
+            sys::cuMemcpyDtoHAsync_v2(start.cast(), from, bytes, context.stream)
+        })?;
+        context.finish()?;
+        // SAFETY: the memory is initialised and ours, and the copy has ended.
+        Ok(unsafe { std::slice::from_raw_parts(start, bytes) })
+    }
 }
 
 impl Drop for Staging {
