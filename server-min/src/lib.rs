@@ -1,9 +1,8 @@
 //! A small HTTP server for the System One protocol. It knows no model and no device.
 //!
 //! Three threads form a pipeline: the event loop owns every socket, a second thread decompresses and
-//! prepares the requests that wait, and the caller's own thread answers them.
-//! Only `event_loop` and `workers` touch
-//! sockets, threads or clocks; the rest is handed its bytes and its time.
+//! prepares the requests that wait, and the caller's own thread answers them. Only `event_loop` and
+//! `workers` touch sockets, threads or clocks; the rest is handed its bytes and its time.
 
 mod encoding;
 mod event_loop;
