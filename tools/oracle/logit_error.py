@@ -57,10 +57,8 @@ class Run:
         return cls(name, given, setup, probabilities, logits)
 
 
-def spread(questions: list[list[float]]) -> float:
-    """The root mean square of centred values. Centring took one degree of freedom from each question."""
-    freedom = sum(len(values) - 1 for values in questions)
-    return math.sqrt(sum(value**2 for values in questions for value in values) / max(freedom, 1))
+def root_mean_square(questions: list[list[float]]) -> float:
+    return math.sqrt(statistics.fmean(value**2 for values in questions for value in values))
 
 
 def differences(ours: list[list[float]], reference: list[list[float]]) -> list[list[float]]:
@@ -79,8 +77,8 @@ def compare(reference: Run, run: Run) -> dict[str, Any]:
         "reference": reference.setup,
         "questions": len(errors),
         "logits": sum(map(len, errors)),
-        "logit_spread": spread(reference.logits),
-        "logit_rms": spread(errors),
+        "logit_spread": root_mean_square(reference.logits),
+        "logit_rms": root_mean_square(errors),
         "logit_largest": max(abs(error) for question in errors for error in question),
         "probability_mean": statistics.fmean(changes),
         "probability_largest": max(changes),

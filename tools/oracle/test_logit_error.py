@@ -23,8 +23,8 @@ def receipt(*questions, temperature=2.0):
 
 def test_logits_are_recovered_through_the_temperatures_and_a_shift_is_no_error():
     figures = compare(Run.of("a", receipt([1, -1], [0, 0, 3])), Run.of("b", receipt([-1, 1], [7, 7, 10])))
-    assert figures["logit_spread"] == pytest.approx(math.sqrt((2 + 6) / 3))
-    assert (figures["logit_rms"], figures["logit_largest"]) == pytest.approx((math.sqrt(8 / 3), 2))
+    assert figures["logit_spread"] == pytest.approx(math.sqrt((2 + 6) / 5))
+    assert (figures["logit_rms"], figures["logit_largest"]) == pytest.approx((math.sqrt(8 / 5), 2))
     assert figures["probability_largest"] == pytest.approx(math.tanh(1 / 3))
     assert figures["probability_mean"] == pytest.approx(math.tanh(1 / 3) / 2)
     assert (figures["flipped"], figures["questions"], figures["logits"]) == (1, 2, 5)

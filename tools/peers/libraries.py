@@ -190,7 +190,6 @@ def run(geometry: dict[str, Any], device: str, row_counts: list[int], parts: lis
             # After each figure, so that a run that is cut short keeps what it has.
             if out:
                 versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in ("torch", "fla")}
-                versions["cudnn"] = torch.backends.cudnn.version()
                 listed = [rounded(with_sums(each)) for each in passes.values()]
                 report = {**heading, "versions": versions, "failures": failures, "passes": listed}
                 out.write_text(json.dumps(report, indent=1) + "\n")

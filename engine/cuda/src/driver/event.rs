@@ -44,8 +44,8 @@ impl Event {
         self.wait()?;
         let mut ms = 0.0;
         // SAFETY: `ms` is a live local, and both events are borrowed.
-        self.context
-            .call("timing kernels", || unsafe { sys::cuEventElapsedTime_v2(&mut ms, earlier.event.0, self.event.0) })?;
+        let elapsed = || unsafe { sys::cuEventElapsedTime_v2(&mut ms, earlier.event.0, self.event.0) };
+        self.context.call("timing kernels", elapsed)?;
         Ok(f64::from(ms) / 1e3)
     }
 }
