@@ -3,11 +3,14 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
+/// A phase's name, start and end.
+type Span = (&'static str, Instant, Instant);
+
 /// Clones share their record, so that threads can add to it.
 #[derive(Clone)]
 pub struct Phases {
     began: Instant,
-    spans: Arc<Mutex<Vec<(&'static str, Instant, Instant)>>>,
+    spans: Arc<Mutex<Vec<Span>>>,
 }
 
 impl Phases {
