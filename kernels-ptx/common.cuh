@@ -85,4 +85,4 @@ INLINE void sums_to_operand(uint32_t (&a)[4], const float (&left)[4], const floa
 
 // Quantized activations are [inputs / 128, rows rounded up to 8, 128] and swizzled, so that any
 // rows of one stage are a single bulk copy.
-INLINE size_t quantized_stage_offset(int stage, int rows) { return size_t(stage) * ((rows + 7) & ~7) * 128; }
+INLINE uint32_t quantized_stage_offset(int stage, int rows) { return stage * ((rows + 7) & ~7) * 128; }

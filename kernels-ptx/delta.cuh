@@ -14,31 +14,36 @@
 
 #include "common.cuh"
 
-constexpr int CHUNK = 64, WIDTH = 128, WIDTH_BYTES = 2 * WIDTH;
+constexpr int CHUNK = 64, WIDTH = 128;
 
-// A key head's record: Q and then K, as swizzled BF16 rows.
-constexpr int RECORD_Q = 0, RECORD_K = CHUNK * WIDTH_BYTES;
-static_assert(2 * RECORD_K == DELTA_KEY_RECORD_BYTES);
+// A chunk of one head's Q, K or V is two halves of 64 channels, each as swizzled BF16 rows of 128 bytes.
+constexpr int HALF_BYTES = CHUNK * 128, HEAD_BYTES = 2 * HALF_BYTES;
+INLINE int piece_offset(int row, int piece) { return piece / 8 * HALF_BYTES + swizzled<128>(row, piece % 8); }
 
-// A value head's record: T and P, then exp(G) and exp(G_63 - G) in FP32.
+// A key head's record: Q and then K.
+constexpr int RECORD_Q = 0, RECORD_K = HEAD_BYTES;
+static_assert(2 * HEAD_BYTES == DELTA_KEY_RECORD_BYTES);
+
+// A value head's record: T and P, then exp(G) and exp(G_63 - G) in FP32, then the chunk's first row and its rows.
 constexpr int RECORD_T = 0, RECORD_P = 5120, RECORD_SINCE_START = 10240, RECORD_UNTIL_END = 10496;
-static_assert(RECORD_UNTIL_END + 4 * CHUNK == DELTA_HEAD_RECORD_BYTES);
+constexpr int RECORD_PLACE = RECORD_UNTIL_END + 4 * CHUNK;
+static_assert(RECORD_PLACE + 128 == DELTA_HEAD_RECORD_BYTES);
 
-// T and P keep their ten lower blocks of 16 x 16, in BF16, as [row / 8, column / 8, column % 8, row % 8].
+// T and P keep their ten lower blocks of 16 x 16, in BF16, as [row / 8, column / 8, row % 8, column % 8].
 INLINE int triangle_block(int row_block, int column_block) {
     return (row_block * (row_block + 1) / 2 + column_block) * 512;
 }
 
 // Rows 16 block to 16 block + 15 of Q or K as two operands B, for the 16 dimensions from 16 k.
 INLINE void load_rows_as_columns(uint32_t (&b)[4], const byte* rows, int block, int k) {
-    const int lane = lane_index(), at = swizzled<WIDTH_BYTES>(lane % 8 + lane / 16 * 8, k % 4 * 2 + lane / 8 % 2);
-    load_matrices(b, rows + at + 16 * block * WIDTH_BYTES + k / 4 * 128);
+    const int lane = lane_index(), at = swizzled<128>(lane % 8 + lane / 16 * 8, k % 4 * 2 + lane / 8 % 2);
+    load_matrices(b, rows + at + 2048 * block + k / 4 * HALF_BYTES);
 }
 
 // Where a lane points to load the same 16 x 16 values as operand A or, transposed, with the rows as the inner index.
 INLINE const byte* block_address(const byte* rows, int block, int k) {
     const int lane = lane_index();
-    return rows + swizzled<WIDTH_BYTES>(lane % 16, k % 4 * 2 + lane / 16) + 16 * block * WIDTH_BYTES + k / 4 * 128;
+    return rows + swizzled<128>(lane % 16, k % 4 * 2 + lane / 16) + 2048 * block + k / 4 * HALF_BYTES;
 }
 
 INLINE int conv_channels(const DeltaParams& p) { return (2 * p.key_heads + p.value_heads) * WIDTH; }

@@ -41,6 +41,21 @@ INLINE void widen_weights(uint32_t (&w)[4][8], const byte* tile, int warp) {
     }
 }
 
+// FP32, as [slice, feature, row].
+template <int SUMS>
+INLINE void store_partials(const GemmParams& p, const float (&sums)[2][SUMS], int feature, int first_row) {
+#pragma unroll
+    for (int f = 0; f < 4; f++) {
+        const float scale = p.feature_scales[feature + f];
+        float* const to = reinterpret_cast<float*>(p.out) + (blockIdx.y * p.out_stride + feature + f) * p.rows;
+#pragma unroll
+        for (int i = 0; i < SUMS / 2; i++) {
+            const int row = first_row + i / 2 * 8 + i % 2;
+            if (row < p.rows) to[row] = sums[f / 2][i / 2 * 4 + f % 2 * 2 + i % 2] * scale;
+        }
+    }
+}
+
 template <int FORMAT, int ROWS>
 INLINE void gemm(const GemmParams& p) {
     using Tile = PortableTile<FORMAT>;
@@ -76,7 +91,9 @@ INLINE void gemm(const GemmParams& p) {
         commit_copies();
     };
 
-    await_previous_kernel();
+    // The gates follow the projection that reads the same rows.
+    const bool beside = p.epilogue == EPILOGUE_PARTIALS;
+    await_inputs(beside);
     for (int stage = 0; stage < STAGES - 1; stage++) fetch(stage);
 
     float sums[2][ROWS / 4] = {};
@@ -105,8 +122,9 @@ INLINE void gemm(const GemmParams& p) {
     }
 
     const int feature = tile * TILE_FEATURES + warp % 4 * 32 + 4 * g, row = first_row + warp_row + 2 * t;
-    if (p.epilogue == EPILOGUE_PARTIALS) store_sums_as<EPILOGUE_PARTIALS>(p, sums, feature, row, p.rows);
+    if (p.epilogue == EPILOGUE_PARTIALS) store_partials(p, sums, feature, row);
     store_sums(p, sums, feature, row, p.rows);
+    outlast_previous(beside);
 }
 
 #define GEMMS(ROWS)                                                                       \

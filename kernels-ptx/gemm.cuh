@@ -19,8 +19,14 @@ struct PortableTile {
 // Widening NVFP4 in registers leaves the weights this much too small; the feature's scale makes up for it.
 constexpr float NVFP4_WIDENING_LOSS = 256;
 
-// A Hopper tile is 128 features x 128 E4M3 inputs: swizzled rows of 128 bytes, in the order [j, w, h, g].
-constexpr int SM90_TILE_BYTES = 16384;
+// A GEMM that needs nothing of the kernel before it runs `beside` it, on whatever SMs that leaves free. That kernel
+// let it start only once its own inputs were there.
+INLINE void await_inputs(bool beside) { beside ? let_next_kernel_start() : await_previous_kernel(); }
+
+// Only the last block stays, so that the others make room.
+INLINE void outlast_previous(bool beside) {
+    if (beside && blockIdx.x == gridDim.x - 1 && blockIdx.y == gridDim.y - 1) await_previous_kernel();
+}
 
 struct TilePlace {
     int features, rows;
@@ -44,14 +50,11 @@ INLINE void store_sums_as(const GemmParams& p, const float (&sums)[MMAS][SUMS], 
                           int end_row) {
     // A batch's loads all go out before its first store, which the compiler could not move them past.
     constexpr int ROWS = SUMS / 2, BATCH = ROWS % 16 == 0 ? 16 : ROWS % 12 == 0 ? 12 : 4;
-    constexpr int VALUE_BYTES = EPILOGUE == EPILOGUE_PARTIALS ? 4 : 2;
-    const size_t slice_rows = EPILOGUE == EPILOGUE_PARTIALS ? blockIdx.y * p.rows : 0;
     byte* const out =
-        p.out +
-        ((slice_rows + first_row) * p.out_stride + (EPILOGUE == EPILOGUE_GATED ? feature / 2 : feature)) * VALUE_BYTES;
+        p.out + (size_t(first_row) * p.out_stride + (EPILOGUE == EPILOGUE_GATED ? feature / 2 : feature)) * 2;
     const int rows = end_row - first_row, scaled_rows = p.row_scales ? rows : 0;
     const float* const row_scales = p.row_scales + first_row;
-    const uint32_t row_bytes = p.out_stride * VALUE_BYTES;
+    const uint32_t row_bytes = p.out_stride * 2;
     float2 feature_scale[MMAS];
 #pragma unroll
     for (int j = 0; j < MMAS; j++) feature_scale[j] = load<float2>(p.feature_scales + feature + 2 * j);
@@ -80,13 +83,12 @@ INLINE void store_sums_as(const GemmParams& p, const float (&sums)[MMAS][SUMS], 
                 if (EPILOGUE == EPILOGUE_ADD)
                     y[j].x += low_bf16(before[b].pair[j]), y[j].y += high_bf16(before[b].pair[j]);
                 if (EPILOGUE == EPILOGUE_GATED) y[j].x = silu(y[j].x) * y[j].y;
-                if (EPILOGUE == EPILOGUE_PARTIALS && row < rows) store(to + 8 * j, y[j]);
                 packed.pair[j] = pack_bf16(y[j].x, y[j].y);
             }
             if (EPILOGUE == EPILOGUE_GATED) {
                 const uint32_t pair = pack_bf16(y[0].x, y[MMAS - 1].x);
                 if (row < rows) MMAS == 2 ? store(to, pair) : store(to, bf16(pair));
-            } else if (EPILOGUE != EPILOGUE_PARTIALS && row < rows) {
+            } else if (row < rows) {
                 store(to, packed);
             }
         }

@@ -37,6 +37,7 @@ enum {
     SM90_GEMM_THREADS = 384,
     SM90_GEMM_STAGE_INPUTS = 128,
     SM90_GEMM_SHARED_BYTES = 232448,
+    SM90_SMALL_GEMM_SHARED_BYTES = 229376,
     SM121_GEMM_THREADS = 384,
     SM121_GEMM_SHARED_BYTES = 101376,
     SM121_WARP_ROWS = 144,
@@ -50,6 +51,7 @@ enum {
 
     CEILING_THREADS = 512,
     CEILING_MMAS = 16,
+    SM90_CEILING_SHARED_BYTES = 16384,
 
     ROW_VALUES_PER_THREAD = 24,
     ROW_MOST_THREADS = 1024,
@@ -61,14 +63,19 @@ enum {
     ATTENTION_ROTARY = 64,
     ATTENTION_TILE_QUERIES = 128,
     ATTENTION_THREADS = 256,
-    ATTENTION_SHARED_BYTES = 101376,
+    ATTENTION_SHARED_BYTES = 98328,
+    SM90_ATTENTION_THREADS = 384,
+    SM90_ATTENTION_KEYS = 80,
+    SM90_ATTENTION_SHARED_BYTES = 229504,
 
     DELTA_MOST_GROUP = 4,
     DELTA_KEY_RECORD_BYTES = 32768,
-    DELTA_HEAD_RECORD_BYTES = 10752,
+    DELTA_HEAD_RECORD_BYTES = 10880,
     DELTA_PREPARE_THREADS = 256,
-    DELTA_PREPARE_SHARED_BYTES = 37888,
-    DELTA_SCAN_SHARED_BYTES = 87040,
+    DELTA_PREPARE_SHARED_BYTES = 50176,
+    DELTA_SCAN_SHARED_BYTES = 87296,
+    SM90_DELTA_SCAN_THREADS = 160,
+    SM90_DELTA_SCAN_SHARED_BYTES = 208960,
 
     NO_PARENT = -1,
     NO_SLOT = -1,
@@ -137,6 +144,31 @@ typedef struct {
     POINTER(unsigned) twin_memory;
 } GemmParams;
 
+// The driver's description of a matrix, for atoms/sm90_boxes.cuh.
+typedef struct __attribute__((aligned(64))) {
+    unsigned long long opaque[16];
+} BoxMap;
+
+// One launch covers `feature_tiles` tiles from `first_tile`, and the rows from `first_row` to `end_row`.
+typedef struct {
+    BoxMap out;
+    POINTER(const byte) tiles;
+    POINTER(const float) feature_scales;
+    POINTER(const byte) activations;
+    POINTER(const float) row_scales;
+    int rows;
+    int inputs;
+    int first_tile;
+    int feature_tiles;
+    int first_row;
+    int end_row;
+    int epilogue;
+    int band_tiles;
+    // Each 0 or 1.
+    int paired;
+    int beside_previous;
+} Sm90GemmParams;
+
 typedef struct {
     POINTER(const bf16) in;
     POINTER(const float) weight;
@@ -150,9 +182,9 @@ typedef struct {
 } RowParams;
 
 typedef struct {
-    POINTER(bf16) residual;
-    POINTER(const int) reads;
-    int pass_rows;
+    POINTER(const bf16) from;
+    POINTER(const int) rows;
+    POINTER(bf16) to;
     int hidden;
 } GatherParams;
 
@@ -207,16 +239,21 @@ typedef struct {
 } AttentionParams;
 
 typedef struct {
+    BoxMap keys_values;
+    AttentionParams attention;
+} Sm90AttentionParams;
+
+typedef struct {
     int panel_row;
     int rows;
     // The three rows before it, oldest first.
     int history[3];
 } DeltaChunk;
 
+// Chunks that one state runs through.
 typedef struct {
     int first_chunk;
-    int panel_row;
-    int rows;
+    int chunks;
     int slot_in;
     int slot_out;
     // The last three rows up to its end, which go to `slot_out`.
@@ -225,7 +262,7 @@ typedef struct {
 
 typedef struct {
     POINTER(const bf16) projected;
-    // [gate_slices, rows, gate_stride]: partial sums of b and then a.
+    // [gate_slices, gate_stride, rows]: partial sums of b and then a.
     POINTER(const float) gates;
     POINTER(const float) conv;
     POINTER(const float) decay_rate;
@@ -234,7 +271,7 @@ typedef struct {
     POINTER(const DeltaSpan) spans;
     POINTER(byte) key_records;
     POINTER(byte) head_records;
-    POINTER(bf16) values;
+    POINTER(byte) values;
     POINTER(float) states;
     POINTER(bf16) saved_rows;
     POINTER(bf16) mixed;

@@ -1,13 +1,23 @@
-// The end of a pass: gathers the rows that are read, and turns them into logits in FP32.
+// The ends of a pass: gathers the tokens' rows or the rows that are read, and turns those into logits in FP32.
 #include "common.cuh"
 
-// Block r copies row reads[r] of the residual to row pass_rows + r.
-KERNEL(gather_reads, GatherParams, ITEM_WARPS * 32, 1) {
+// Block r copies row rows[r] to row r. A checkpoint aligns its tensors to no more than 4 bytes.
+KERNEL(gather_rows, GatherParams, ITEM_WARPS * 32, 1) {
+    const bf16* const from = p.from + size_t(p.rows[blockIdx.x]) * p.hidden;
+    bf16* const to = p.to + size_t(blockIdx.x) * p.hidden;
     await_previous_kernel();
-    const bf16* const from = p.residual + size_t(p.reads[blockIdx.x]) * p.hidden;
-    bf16* const to = p.residual + size_t(p.pass_rows + blockIdx.x) * p.hidden;
-    for (int column = threadIdx.x * 8; column < p.hidden; column += blockDim.x * 8) {
-        store(to + column, load<uint4>(from + column));
+    // All of a batch is asked for before any is stored, since it may have to cross PCIe.
+    constexpr int BATCH = 12, STEP = ITEM_WARPS * 32 * 2;
+    for (int column = threadIdx.x * 2; column < p.hidden; column += BATCH * STEP) {
+        uint32_t values[BATCH] = {};
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            if (column + i * STEP < p.hidden) values[i] = load<uint32_t>(from + column + i * STEP);
+        }
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            if (column + i * STEP < p.hidden) store(to + column + i * STEP, values[i]);
+        }
     }
 }
 

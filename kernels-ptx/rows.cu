@@ -40,20 +40,38 @@ INLINE uint32_t largest_of(const float (&x)[8]) {
     return largest;
 }
 
-INLINE void store_e4m3(const RowParams& p, const Row& x, float largest) {
-    const int row = blockIdx.x;
-    const EncodedRow<ENCODING_E4M3> stepped(p.encoded, row, gridDim.x);
+// Stores the row's scale, and returns what takes its values to E4M3's range.
+INLINE float choose_e4m3_scale(const RowParams& p, float largest) {
     largest = fmaxf(largest, 1e-30f);
-    if (threadIdx.x == 0) p.encoded.row_scales[row] = largest / 448;
-    const float inverse = 448 / largest;
+    if (threadIdx.x == 0) p.encoded.row_scales[blockIdx.x] = largest / 448;
+    return 448 / largest;
+}
+
+INLINE uint2 e4m3_codes(const float (&x)[8], float inverse) {
+    const auto pair = [&](int i) { return pack_e4m3(x[i] * inverse, x[i + 1] * inverse); };
+    return {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
+}
+
+// In the order of sm90_tiles.cuh. Threads two apart swap half their codes, so that each has eight that lie together.
+INLINE void store_sm90_codes(const RowParams& p, int vector, uint2 codes) {
+    const int odd = threadIdx.x / 2 % 2, piece = threadIdx.x / 8 % 2 * 4 + threadIdx.x % 2 * 2 + odd;
+    const uint32_t theirs = __shfl_xor_sync(ALL_LANES, odd ? codes.x : codes.y, 2);
+    const uint32_t at = quantized_stage_offset(vector * (blockDim.x / 16) + threadIdx.x / 16, gridDim.x) +
+                        swizzled<128>(blockIdx.x, piece) + threadIdx.x / 4 % 2 * 8;
+    if (column_of(vector) < p.width) store(p.encoded.codes + at, uint2{odd ? theirs : codes.x, odd ? codes.y : theirs});
+}
+
+INLINE void store_e4m3(const RowParams& p, const Row& x, float largest) {
+    const EncodedRow<ENCODING_E4M3> stepped(p.encoded, blockIdx.x, gridDim.x);
+    const float inverse = choose_e4m3_scale(p, largest);
 #pragma unroll
     for (int v = 0; v < VECTORS; v++) {
-        const int column = column_of(v);
-        const auto pair = [&](int i) { return pack_e4m3(x[v][i] * inverse, x[v][i + 1] * inverse); };
-        const size_t at =
-            quantized_stage_offset(column / 128, gridDim.x) + swizzled<128>(row, column / 16 % 8) + column % 16;
-        byte* const to = p.encoded.encoding == ENCODING_SM90_E4M3 ? p.encoded.codes + at : stepped.codes(column);
-        if (column < p.width) store(to, uint2{pair(0) | pair(2) << 16, pair(4) | pair(6) << 16});
+        const uint2 codes = e4m3_codes(x[v], inverse);
+        if (p.encoded.encoding == ENCODING_SM90_E4M3) {
+            store_sm90_codes(p, v, codes);
+        } else if (column_of(v) < p.width) {
+            store(stepped.codes(column_of(v)), codes);
+        }
     }
 }
 
@@ -131,6 +149,27 @@ KERNEL(quantize, RowParams, ROW_MOST_THREADS, 1) {
     Row x;
     load_row(x, p.in + size_t(blockIdx.x) * p.width, p.width);
     store_row(p, x);
+}
+
+// The same for Hopper, whose MLP rows are wide. They stay packed, so that an SM has several in flight.
+KERNEL(quantize_sm90, RowParams, ROW_MOST_THREADS / 2, 2) {
+    await_previous_kernel();
+    uint4 packed[2 * VECTORS];
+    uint32_t own = 0;
+    const bf16* const row = p.in + size_t(blockIdx.x) * p.width;
+#pragma unroll
+    for (int v = 0; v < 2 * VECTORS; v++)
+        packed[v] = column_of(v) < p.width ? load<uint4>(row + column_of(v)) : uint4{};
+#pragma unroll
+    for (const uint4& x : packed) own = larger_bf16(own, larger_bf16(larger_bf16(x.x, x.y), larger_bf16(x.z, x.w)));
+    const float inverse =
+        choose_e4m3_scale(p, largest_in_row(max(magnitude(low_bf16(own)), magnitude(high_bf16(own)))));
+#pragma unroll
+    for (int v = 0; v < 2 * VECTORS; v++) {
+        float x[8];
+        unpack_eight(packed[v], x);
+        store_sm90_codes(p, v, e4m3_codes(x, inverse));
+    }
 }
 
 // rms(in) * weight.

@@ -6,6 +6,7 @@
 // One warp owns one row. The GEMMs' widening would turn a NaN code into a number, so a row that
 // holds one gets a NaN scale instead.
 #include "gemm.cuh"
+#include "sm90_tiles.cuh"
 #include "steps.cuh"
 
 INLINE bool holds_nan(uint32_t codes) { return ((codes & 0x7F7F7F7F) + 0x01010101) & 0x80808080; }
@@ -76,17 +77,15 @@ KERNEL(tile_portable, TileWeightsParams, ITEM_WARPS * 32, 1) {
     if (p.format == FORMAT_NVFP4) tile_portable_row<FORMAT_NVFP4>(p, row);
 }
 
-INLINE uint32_t widen_four(uint32_t codes, float scale) {
-    return pack_e4m3(from_e2m1(codes) * scale, from_e2m1(codes >> 4) * scale) |
-           pack_e4m3(from_e2m1(codes >> 8) * scale, from_e2m1(codes >> 12) * scale) << 16;
-}
-
-// FP8 is copied; NVFP4 is re-encoded. Reference: formats::widening_divisor and formats::widen_nvfp4.
-KERNEL(tile_e4m3, TileWeightsParams, ITEM_WARPS * 32, 1) {
+// NVFP4 keeps its codes, and a negative scale hands them its sign. Reference: formats::widen_nvfp4.
+KERNEL(tile_sm90, TileWeightsParams, ITEM_WARPS * 32, 1) {
     await_previous_kernel();
     const Row row(p);
     if (row.index >= p.rows) return;
-    const size_t first = size_t(row.index) * row.blocks;
+    const size_t first = size_t(row.index) * row.blocks, first_tile = size_t(row.tile) * (row.blocks / 8);
+    // Gate and up go to one lane.
+    const int inside = row.feature % 16, warp = row.feature % TILE_FEATURES / 16;
+    const int g = p.feature_step == 2 ? inside / 2 : inside % 8, h = p.feature_step == 2 ? inside % 2 : inside / 8;
 
     float divisor = 1, largest = 0;
     if (p.format == FORMAT_NVFP4) {
@@ -98,17 +97,21 @@ KERNEL(tile_e4m3, TileWeightsParams, ITEM_WARPS * 32, 1) {
     }
 
     for (int block = lane_index(); block < row.blocks; block += 32) {
-        uint4 codes;
+        const int half = block / 4 % 2, lane = 4 * g + block % 4;
         if (p.format == FORMAT_NVFP4) {
-            const uint2 narrow = load<uint2>(p.values + (first + block) * 8);
-            const float scale = from_e4m3(p.block_scales[first + block]) / divisor;
-            codes = {widen_four(narrow.x, scale), widen_four(narrow.x >> 16, scale), widen_four(narrow.y, scale),
-                     widen_four(narrow.y >> 16, scale)};
+            byte* const tile = p.tiles + (first_tile + block / 8) * SM90_TILE_BYTES<FORMAT_NVFP4>;
+            const uint2 codes = load<uint2>(p.values + (first + block) * 8);
+            const uint32_t scale = p.block_scales[first + block], signs = scale & 0x80 ? 0x88888888 : 0;
+            store(tile + (warp * 2 + half) * 512 + 16 * lane + 8 * h,
+                  uint2{arrange_signs(codes.x ^ signs), arrange_signs(codes.y ^ signs)});
+            tile[SM90_TABLE_INDICES_AT + (warp * 32 + lane) * 4 + 2 * half + h] =
+                table_index(from_e4m3(scale) / divisor);
         } else {
-            codes = load<uint4>(p.values + (first + block) * 16);
+            byte* const tile = p.tiles + (first_tile + block / 8) * SM90_TILE_BYTES<FORMAT_FP8>;
+            const uint4 codes = load<uint4>(p.values + (first + block) * 16);
+            byte* const to = tile + (warp * 4 + 2 * half) * 512 + 16 * lane + 4 * h;
+            store(to, codes.x), store(to + 8, codes.y), store(to + 512, codes.z), store(to + 520, codes.w);
         }
-        byte* const tile = p.tiles + (size_t(row.tile) * (row.blocks / 8) + block / 8) * SM90_TILE_BYTES;
-        store(tile + swizzled<128>(row.in_tile(p), block % 8), codes);
     }
     row.store_scale(p, p.scale * divisor, largest == 0x7F);
 }

@@ -1,4 +1,4 @@
-"""Reads the Blackwell cubins inside the binary. No card has run them, so this vouches for their machine code."""
+"""Reads the cubins inside the binary. No card has run Blackwell's, so this vouches for their machine code."""
 
 import functools
 import os
@@ -60,6 +60,18 @@ def test_nothing_spills_calls_the_driver_or_has_static_shared_memory(images, tar
         for name, stack, shared, local in usages:
             # The driver reserves the first 1,024 bytes, which the limit already leaves out.
             assert (stack, local) == ("0", "0") and int(shared) <= 1024, f"{name} for {target}"
+
+
+@pytest.mark.parametrize("file", ["sm90_attention", "sm90_delta_scan"])
+def test_hoppers_mixers_issue_their_mmas_in_batches(images, file):
+    [code] = disassemble(images / f"{file}.sm_90a.cubin").values()
+    mmas, waits = (sum(opcode.startswith(kind) for _, opcode, _ in code) for kind in ("HGMMA", "WARPGROUP.DEPBAR"))
+    assert mmas >= 40 and waits <= 6
+
+
+def test_hoppers_gemms_do_not_spill(images):
+    stacks = re.findall(r"STACK:(\d+)", run("cuobjdump", "-res-usage", images / "sm90_gemm.sm_90a.cubin"))
+    assert len(stacks) >= 28 and set(stacks) == {"0"}
 
 
 def test_every_launch_on_sm12x_fits_its_shared_memory():

@@ -15,9 +15,17 @@ INLINE unsigned char* shared_memory() {
 
 INLINE uint32_t shared_address(const void* pointer) { return uint32_t(__cvta_generic_to_shared(pointer)); }
 
+INLINE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+
 // A kernel starts while the one before it still runs. Until this returns it may read only weights and
-// tables. Every block calls it, so that a kernel's end implies the end of all before it.
+// tables. Some block must call it, so that a kernel's end implies the end of all before it.
 INLINE void await_previous_kernel() {
     asm volatile("griddepcontrol.wait;" ::: "memory");
-    asm volatile("griddepcontrol.launch_dependents;");
+    let_next_kernel_start();
 }
+
+// Barrier `id`, from 1 to 15, opens when that many threads have come to it. They come a warp at a time.
+INLINE void sync_threads(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+
+// Counts for the barrier without waiting at it.
+INLINE void pass_threads(int id, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory"); }

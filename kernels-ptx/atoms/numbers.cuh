@@ -9,6 +9,26 @@ INLINE uint32_t pack_bf16(float low, float high) {
     return pair;
 }
 
+INLINE uint32_t pack_f16(float low, float high) {
+    uint32_t pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+INLINE float2 unpack_f16(uint32_t pair) {
+    float2 x;
+    asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+        : "=f"(x.x), "=f"(x.y)
+        : "r"(pair));
+    return x;
+}
+
+INLINE uint32_t add_f16(uint32_t a, uint32_t b) {
+    uint32_t pair;
+    asm("add.rn.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
+    return pair;
+}
+
 // Saturates at 448 and keeps NaN.
 INLINE uint32_t pack_e4m3(float low, float high) {
     uint16_t pair;
@@ -21,6 +41,20 @@ INLINE uint32_t multiply_bf16(uint32_t a, uint32_t b) {
     uint32_t pair;
     asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
     return pair;
+}
+
+// In each half, the larger magnitude, with either sign. NaN wins.
+INLINE uint32_t larger_bf16(uint32_t a, uint32_t b) {
+    uint32_t pair;
+    asm("max.NaN.xorsign.abs.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
+    return pair;
+}
+
+// Byte i is the byte of `table` that nibble i of `indices` names. No nibble of the low four may be over 7.
+INLINE uint32_t look_up_bytes(uint2 table, uint32_t indices) {
+    uint32_t bytes;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(table.x), "r"(table.y), "r"(indices));
+    return bytes;
 }
 
 INLINE float fast_exp2(float x) {

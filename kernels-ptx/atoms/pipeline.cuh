@@ -7,10 +7,13 @@ INLINE void barrier_init(uint64_t* barrier, int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
 }
 
+// Makes this thread's stores to shared memory visible to the copy engine and to warpgroup MMAs.
+INLINE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 // Makes initialised barriers visible to the copy engine.
 INLINE void publish_barriers() {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    publish_shared();
 }
 
 INLINE void barrier_arrive(uint64_t* barrier) {
@@ -20,6 +23,16 @@ INLINE void barrier_arrive(uint64_t* barrier) {
 INLINE void barrier_arrive_expecting(uint64_t* barrier, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes)
                  : "memory");
+}
+
+// Whether barrier_wait would return at once. If so, this does all that it would.
+INLINE bool barrier_is_past(uint64_t* barrier, int parity) {
+    uint32_t done;
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(done)
+                 : "r"(shared_address(barrier)), "r"(parity)
+                 : "memory");
+    return done;
 }
 
 // Returns once the phase of that parity is complete. On a fresh barrier, parity 1 is.
@@ -68,4 +81,11 @@ INLINE void shrink_registers() {
 template <int REGISTERS>
 INLINE void grow_registers() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+// True in one lane of a whole warp, in a way that the compiler understands.
+INLINE bool elect_one() {
+    uint32_t elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+    return elected;
 }

@@ -1,7 +1,7 @@
 # make -C tests/emulator OUT=DIR builds DIR/libcuda.so and DIR/tables. The twins in atoms/ hide the real atoms.
 KERNELS := ../../kernels-ptx
-HEADERS := Makefile machine.h $(wildcard atoms/*.cuh $(KERNELS)/*.cuh $(KERNELS)/*.h $(KERNELS)/atoms/*.cuh)
-MACHINE := $(OUT)/driver.o $(OUT)/machine.o $(OUT)/tensor_cores.o
+HEADERS := Makefile $(wildcard *.h atoms/*.cuh $(KERNELS)/*.cuh $(KERNELS)/*.h $(KERNELS)/atoms/*.cuh)
+MACHINE := $(OUT)/boxes.o $(OUT)/driver.o $(OUT)/machine.o $(OUT)/tensor_cores.o
 # Fortified longjmp refuses to change stacks.
 CXXFLAGS := -std=c++17 -march=native -fPIC -fno-semantic-interposition -fno-strict-aliasing -ffp-contract=off \
 	-fno-math-errno -U_FORTIFY_SOURCE -fcf-protection=none -Wall -Werror -Wno-unknown-pragmas -Wno-parentheses \

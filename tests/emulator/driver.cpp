@@ -12,6 +12,7 @@
 #include <cstring>
 #include <map>
 
+#include "boxes.h"
 #include "machine.h"
 
 namespace {
@@ -41,8 +42,16 @@ int sticky_error;
 
 using Clock = std::chrono::steady_clock;
 
+struct LaunchAttribute {
+    unsigned id, padding, value[16];
+};
+constexpr unsigned CLUSTER_DIMENSION = 4;
+
 struct LaunchConfig {
     unsigned grid[3], block[3], shared_bytes;
+    void* stream;
+    LaunchAttribute* attributes;
+    unsigned attribute_count;
 };
 
 size_t shared_limit() { return card.major == 12 ? 101376 : 232448; }
@@ -75,9 +84,9 @@ int cuDeviceGetName(char* name, int bytes, int) { return snprintf(name, bytes, "
 
 int cuDeviceGetAttribute(int* value, int attribute, int) {
     // A small L2 makes even small GEMMs work in bands.
-    const std::map<int, int> known = {{16, card.multiprocessors}, {18, card.integrated}, {38, 128 << 10},
-                                      {75, card.major},           {76, card.minor},      {100, card.integrated},
-                                      {20, 0}};
+    const std::map<int, int> known = {
+        {16, card.multiprocessors}, {18, card.integrated},  {38, 128 << 10}, {75, card.major},
+        {76, card.minor},           {100, card.integrated}, {20, 0}};
     return known.count(attribute) ? (*value = known.at(attribute), SUCCESS) : INVALID_VALUE;
 }
 
@@ -149,7 +158,22 @@ int cuLaunchKernelEx(const LaunchConfig* config, machine::Kernel kernel, void** 
     if (!config->grid[0] || !config->grid[1] || config->grid[1] > 65535 || config->shared_bytes > shared_limit()) {
         return INVALID_VALUE;
     }
-    machine::run_grid(kernel, params[0], {config->grid[0], config->grid[1]}, config->block[0], config->shared_bytes);
+    unsigned together = 1;
+    for (unsigned i = 0; i < config->attribute_count; i++) {
+        if (config->attributes[i].id == CLUSTER_DIMENSION) together = config->attributes[i].value[0];
+    }
+    machine::run_grid(kernel, params[0], {config->grid[0], config->grid[1]}, config->block[0], config->shared_bytes,
+                      together);
+    return SUCCESS;
+}
+
+int cuTensorMapEncodeTiled(machine::TensorMap* map, int type, unsigned rank, unsigned char* start,
+                           const uint64_t* sizes, const uint64_t* strides, const uint32_t* box, const uint32_t*, int,
+                           int swizzle, int, int) {
+    constexpr int BF16 = 9;
+    if (type != BF16 || rank != 3 || (uintptr_t(start) | strides[0] | strides[1]) % 16 || box[1] > 256)
+        return INVALID_VALUE;
+    *map = {start, {sizes[0], sizes[1], sizes[2]}, {strides[0], strides[1]}, {box[0], box[1], box[2]}, 16u << swizzle};
     return SUCCESS;
 }
 

@@ -36,6 +36,7 @@ impl Cuda {
             Kernels::Portable => Suite::Portable,
             Kernels::Sm121Twin => Suite::Sm121,
             Kernels::Sm100Twin => Suite::Sm100,
+            Kernels::Sm90PortableMixers => Suite::Sm90PortableMixers,
         };
         // Each suite has its own way of doing w4a8.
         let offered = suite.precisions();
@@ -53,6 +54,7 @@ impl Cuda {
     pub(super) fn kernels(&self) -> Kernels {
         match self.suite {
             Suite::Portable => Kernels::Portable,
+            Suite::Sm90PortableMixers => Kernels::Sm90PortableMixers,
             suite if !self.card.twins(suite) => Kernels::Auto,
             Suite::Sm100 => Kernels::Sm100Twin,
             _ => Kernels::Sm121Twin,

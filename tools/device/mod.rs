@@ -68,6 +68,9 @@ pub enum Kernels {
     Sm121Twin,
     /// On Hopper: the B200's, likewise, and very slowly.
     Sm100Twin,
+    /// On Hopper: its own GEMMs around the attention and DeltaNet that other cards run, to time those.
+    #[value(hide = true)]
+    Sm90PortableMixers,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]

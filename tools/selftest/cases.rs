@@ -160,8 +160,10 @@ pub fn pass(requests: &[Request]) -> Pass {
     for request in requests {
         let first = pass.segments().len();
         for (index, &(rows, parent, mask)) in request.iter().enumerate() {
+            // Third segments end in one token repeated, whose equal keys are the worst case for DeltaNet's inverse.
+            let steps = (0..rows).map(|row| if index == 2 { row.min(12) } else { row });
             let tokens: Vec<_> =
-                (0..rows).map(|row| ((row * row / 3 + 7 * row + 31 * index) % VOCABULARY) as u32).collect();
+                steps.map(|row| ((row * row / 3 + 7 * row + 31 * index) % VOCABULARY) as u32).collect();
             let segment = pass.push(&tokens, parent.map(|parent| first + parent), mask);
             if request.iter().all(|segment| segment.1 != Some(index)) {
                 pass.read_last(segment);

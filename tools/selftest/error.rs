@@ -9,8 +9,9 @@ use rayon::prelude::*;
 const BF16: f32 = 1.0 / 256.0;
 
 pub fn tolerance(operation: Operation, precision: Precision) -> f32 {
-    // Hopper's FP8 MMA cuts each of 128 terms 13 bits below the largest: 128 / 2^13 at worst, and a product has two
-    // sums. Blackwell's rounding is unspecified, so it gets the same.
+    // Hopper's FP8 MMA cuts every term 13 bits below the largest. This is what 128 such cuts can add up to. The GEMM
+    // sums longer runs, in which the cuts mostly cancel, and is held to the same. A product has two sums. Blackwell's
+    // rounding is unspecified, so it gets the same too.
     let narrow_sum = if precision == Precision::Exact { 0.0 } else { 1.0 / 64.0 };
     match operation {
         Operation::GatherReads => 0.0,

@@ -28,6 +28,10 @@ impl Storage for Mapping {
         let _ = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, range.start, range.len()) };
     }
 
+    fn is_file(&self) -> bool {
+        true
+    }
+
     /// In pieces, since no other thread can map or allocate memory during one.
     fn keep_resident(&self, range: Range<usize>) {
         const PIECE_BYTES: usize = 4 << 20;

@@ -12,6 +12,11 @@ pub trait Storage: AsRef<[u8]> + Send + Sync {
 
     /// Reading the range should never wait for a disk.
     fn keep_resident(&self, _range: Range<usize>) {}
+
+    /// Whether its pages hold nothing else, and are never written.
+    fn is_file(&self) -> bool {
+        false
+    }
 }
 
 impl Storage for Vec<u8> {}
@@ -32,6 +37,10 @@ impl Bytes {
 
     pub fn release(&self) {
         self.owner.release(self.range.clone());
+    }
+
+    pub fn is_file(&self) -> bool {
+        self.owner.is_file()
     }
 
     pub fn keep_resident(&self) {

@@ -1,7 +1,7 @@
 //! All the device memory that passes use, allocated once: scratch for one panel, and a lane for each of two passes.
 
 use crate::driver::{Context, Event, Memory, Staging, allocated_bytes};
-use crate::gemm::{codes_in_epilogue, tiles::MOST_TILE_ROWS};
+use crate::gemm::{codes_in_epilogue, sm90::MOST_TILE_ROWS};
 use crate::params::*;
 use crate::tables::{STATE_SLOTS, TABLE_BYTES_PER_ROW};
 use crate::weights::{Matrix, Vector};

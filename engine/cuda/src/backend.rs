@@ -1,8 +1,8 @@
 //! The forward's operations as kernel launches.
 
 use crate::arena::{Arena, Lane, MOST_BLOCKS};
-use crate::driver::{Address, Context, Kernel, Memory};
-use crate::gemm::{Call, Output, Side, codes_in_epilogue, gate_slices, stepped, tiles};
+use crate::driver::{Address, Boxes, Context, Kernel, Memory, Shared};
+use crate::gemm::{Call, Output, Side, codes_in_epilogue, gate_slices, portable, sm90, stepped};
 use crate::kernels::Kernels;
 use crate::params::*;
 use crate::tables::{PanelTables, Tables};
@@ -10,12 +10,12 @@ use crate::tuning::Tuning;
 use crate::weights::{Matrix, Vector, Weights};
 use crate::{Card, Encoding, Suite};
 use hunch_core::backend::{Backend, Buffer};
-use hunch_core::formats::{Format, to_bf16};
 use hunch_core::model::{Attention, Delta, Geometry, Model};
 use hunch_core::plan::{Panel, Plan};
-use hunch_core::tensor::Tensor;
+use hunch_core::tensor::{Bytes, Tensor};
 use hunch_core::{Error, Result};
-use rayon::prelude::*;
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -28,6 +28,7 @@ pub struct Cuda {
     pub(crate) suite: Suite,
     pub(crate) kernels: Kernels,
     pub(crate) weights: Weights,
+    embedding: Option<Shared<Bytes>>,
     pub(crate) arena: Arena,
     pub(crate) geometry: Geometry,
     /// By `Matrix::index`, which is the order that a one-panel pass runs them in.
@@ -35,6 +36,8 @@ pub struct Cuda {
     codes: usize,
     panel_rows: usize,
     pub(crate) tuning: Tuning,
+    /// At most one for each shape of projection and each row count of a panel.
+    pub(crate) sm90_plans: RefCell<HashMap<sm90::Problem, Vec<sm90::Launch>>>,
     pub(crate) pinned: Pinned,
     pub(crate) written: Written,
 }
@@ -43,6 +46,7 @@ pub(crate) struct Parts {
     pub context: Arc<Context>,
     pub kernels: Kernels,
     pub weights: Weights,
+    pub embedding: Option<Shared<Bytes>>,
     pub arena: Arena,
 }
 
@@ -68,6 +72,7 @@ pub struct Work {
     plan: Arc<Plan>,
     pub(crate) lane: Arc<Lane<Memory>>,
     panels: Vec<PanelTables>,
+    tokens: Address,
     positions: Address,
     reads: Address,
     segments: Address,
@@ -82,19 +87,21 @@ fn element<T>(table: Address, index: usize) -> Address {
 
 impl Cuda {
     pub(crate) fn new(parts: Parts, card: &Card, suite: Suite, model: &Model<Matrix, Vector>, codes: usize) -> Self {
-        let Parts { context, kernels, weights, arena } = parts;
+        let Parts { context, kernels, weights, embedding, arena } = parts;
         Self {
             context,
             card: card.modelled(suite),
             suite,
             kernels,
             weights,
+            embedding,
             panel_rows: arena.panel_rows,
             arena,
             geometry: model.geometry,
             projections: model.layers.iter().flat_map(|layer| layer.projections()).copied().collect(),
             codes,
             tuning: Tuning::default(),
+            sm90_plans: RefCell::default(),
             pinned: Pinned::default(),
             written: Written { side: Side::Normed, plain: false, encoding: None, projected_stride: 0 },
         }
@@ -102,7 +109,8 @@ impl Cuda {
 
     /// How many variants [`Self::pin`] needs to reach every form of every kernel.
     pub fn variants(&self) -> usize {
-        self.kernels.sm90_gemms.len().max(tiles::PORTABLE_SHAPES.len()).max(stepped::VARIANTS)
+        let has_sm90_gemm = self.projections.iter().any(|matrix| matrix.encoding == Some(Encoding::Sm90E4m3));
+        if has_sm90_gemm { sm90::SHAPES.len() } else { portable::TILE_ROWS.len().max(stepped::VARIANTS) }
     }
 
     /// Overrides the choice of tiles, and the blocks of Blackwell's GEMMs, to show that they change no bit.
@@ -133,7 +141,7 @@ impl Cuda {
     /// Runs a row-wise kernel that leaves `side` as `reader` reads it.
     fn rows(
         &self,
-        kernel: &Kernel<RowParams>,
+        (kernel, values_per_thread): (&Kernel<RowParams>, i32),
         panel: &Panel,
         side: Side,
         reader: &Matrix,
@@ -141,8 +149,13 @@ impl Cuda {
     ) -> Result<()> {
         let (width, epsilon) = (reader.inputs as i32, self.geometry.norm_epsilon);
         let params = RowParams { encoded: self.encoded(side, reader), width, epsilon, ..params };
-        let threads = reader.inputs.div_ceil(ROW_VALUES_PER_THREAD as usize).next_multiple_of(32);
+        let threads = reader.inputs.div_ceil(values_per_thread as usize).next_multiple_of(32);
         self.context.launch(kernel, [panel.rows.len(), 1], threads, params)
+    }
+
+    fn gather(&self, from: Address, rows: Address, count: usize, to: Address) -> Result<()> {
+        let params = GatherParams { from, rows, to, hidden: self.geometry.hidden as i32 };
+        self.context.launch(&self.kernels.gather_rows, [count, 1], ITEM_THREADS, params)
     }
 
     fn note_written(&mut self, side: Side, plain: bool, reader: &Matrix) {
@@ -155,7 +168,11 @@ impl Cuda {
             return Ok(());
         }
         let params = RowParams { in_: self.arena.scratch.mixed.address, ..RowParams::default() };
-        self.rows(&self.kernels.quantize, panel, Side::Mixed, reader, params)
+        let kernel = match reader.encoding {
+            Some(Encoding::Sm90E4m3) => (&self.kernels.quantize_sm90, 2 * ROW_VALUES_PER_THREAD),
+            _ => (&self.kernels.quantize, ROW_VALUES_PER_THREAD),
+        };
+        self.rows(kernel, panel, Side::Mixed, reader, params)
     }
 
     fn attention_params(&self, work: &Work, panel: &Panel, norm: Option<Vector>) -> Result<AttentionParams> {
@@ -178,15 +195,6 @@ impl Cuda {
     }
 }
 
-fn embed_row(embedding: &Tensor, token: u32, to: &mut [u8]) {
-    if embedding.format == Format::Bf16 {
-        return to.copy_from_slice(embedding.row_values(token as usize));
-    }
-    let mut row = vec![0.0; embedding.columns];
-    embedding.decode_row(token as usize, &mut row);
-    to.as_chunks_mut().0.iter_mut().zip(row).for_each(|(to, value)| *to = to_bf16(value).to_le_bytes());
-}
-
 impl Backend for Cuda {
     type Matrix = Matrix;
     type Vector = Vector;
@@ -205,6 +213,7 @@ impl Backend for Cuda {
             lane.tables.at(bytes.len()) - table.len() as u64
         };
         let work = Work {
+            tokens: append(bytemuck::cast_slice(plan.pass.tokens())),
             positions: append(bytemuck::cast_slice(&tables.positions)),
             reads: append(bytemuck::cast_slice(&tables.reads)),
             segments: append(bytemuck::cast_slice(&tables.segments)),
@@ -220,12 +229,12 @@ impl Backend for Cuda {
     }
 
     fn embed(&mut self, work: &mut Work, panel: &Panel, embedding: &Tensor) -> Result<()> {
-        let (tokens, row_bytes) = (&work.plan.pass.tokens()[panel.rows.clone()], self.geometry.hidden * 2);
-        let to = self.residual(work, panel.rows.start);
-        self.arena.embedded.send(to, tokens.len() * row_bytes, |rows| {
-            let rows = rows.par_chunks_mut(row_bytes).zip(tokens).with_min_len(32);
-            rows.for_each(|(row, &token)| embed_row(embedding, token, row));
-        })
+        let (tokens, to) = (&work.plan.pass.tokens()[panel.rows.clone()], self.residual(work, panel.rows.start));
+        if let Some(table) = &self.embedding {
+            return self.gather(table.address, element::<u32>(work.tokens, panel.rows.start), tokens.len(), to);
+        }
+        let bytes = tokens.len() * self.geometry.hidden * 2;
+        self.arena.embedded.send(to, bytes, |rows| crate::embedding::stage(embedding, tokens, rows))
     }
 
     fn norm(&mut self, work: &mut Work, panel: &Panel, weight: &Vector, reader: &Matrix, keep: bool) -> Result<()> {
@@ -233,7 +242,7 @@ impl Backend for Cuda {
         let values = if self.written.plain { self.arena.scratch.normed.address } else { 0 };
         let params =
             RowParams { in_: self.residual(work, panel.rows.start), weight: weight.0, values, ..RowParams::default() };
-        self.rows(&self.kernels.rms_norm, panel, Side::Normed, reader, params)
+        self.rows((&self.kernels.rms_norm, ROW_VALUES_PER_THREAD), panel, Side::Normed, reader, params)
     }
 
     fn project(&mut self, work: &mut Work, panel: &Panel, matrix: &Matrix, outputs: Range<usize>) -> Result<()> {
@@ -256,7 +265,19 @@ impl Backend for Cuda {
     ) -> Result<()> {
         let grid = [work.panels[panel.index].tiles.len(), self.geometry.key_heads];
         let params = self.attention_params(work, panel, attention.query_norm)?;
-        self.context.launch(&self.kernels.attend, grid, ATTENTION_THREADS as usize, params)?;
+        if let Some(sm90) = &self.kernels.sm90_mixers {
+            let keys_values = self.context.map(Boxes {
+                address: params.keys_values,
+                rows: work.plan.pass.tokens().len(),
+                columns: self.geometry.key_value_outputs().len(),
+                box_rows: SM90_ATTENTION_KEYS as usize,
+                box_columns: 64,
+            })?;
+            let params = Sm90AttentionParams { keys_values, attention: params, ..Sm90AttentionParams::default() };
+            self.context.launch(&sm90.attend, grid, SM90_ATTENTION_THREADS as usize, params)?;
+        } else {
+            self.context.launch(&self.kernels.attend, grid, ATTENTION_THREADS as usize, params)?;
+        }
         self.encode_mixed(panel, reader)
     }
 
@@ -286,19 +307,20 @@ impl Backend for Cuda {
             gate_slices: gate_slices(gates) as i32,
             gate_stride: gates.features as i32,
         };
-        let grid = [tables.chunks.len(), g.delta_key_heads];
+        let grid = [g.delta_key_heads, 2 * tables.chunks.len()];
         self.context.launch(&self.kernels.delta_prepare, grid, DELTA_PREPARE_THREADS as usize, params)?;
         for wave in &tables.waves {
             // A head takes two blocks while the card has an SM for each.
             let has_room = 2 * g.delta_value_heads * wave.len() <= self.card.multiprocessors;
-            let halves = if self.pinned.variant.map_or(has_room, |variant| variant % 2 == 0) { 2 } else { 1 };
+            let (kernel, halves, threads) = match &self.kernels.sm90_mixers {
+                Some(sm90) => (&sm90.delta_scan, 2, SM90_DELTA_SCAN_THREADS as usize),
+                None if self.pinned.variant.map_or(has_room, |variant| variant % 2 == 0) => {
+                    (&self.kernels.delta_scans[0], 2, 128)
+                }
+                None => (&self.kernels.delta_scans[1], 1, 256),
+            };
             let params = DeltaParams { spans: element::<DeltaSpan>(work.spans, wave.start), ..params };
-            self.context.launch(
-                &self.kernels.delta_scan,
-                [g.delta_value_heads * halves, wave.len()],
-                256 / halves,
-                params,
-            )?;
+            self.context.launch(kernel, [g.delta_value_heads * halves, wave.len()], threads, params)?;
         }
 
         let params = RowParams {
@@ -309,7 +331,7 @@ impl Backend for Cuda {
             values: if self.written.plain { scratch.mixed.address } else { 0 },
             ..RowParams::default()
         };
-        self.rows(&self.kernels.gated_norm, panel, Side::Mixed, reader, params)
+        self.rows((&self.kernels.gated_norm, ROW_VALUES_PER_THREAD), panel, Side::Mixed, reader, params)
     }
 
     fn project_gated(&mut self, work: &mut Work, panel: &Panel, gate_up: &Matrix, reader: &Matrix) -> Result<()> {
@@ -334,13 +356,8 @@ impl Backend for Cuda {
     }
 
     fn gather_reads(&mut self, work: &mut Work) -> Result<()> {
-        let params = GatherParams {
-            residual: work.lane.residual.address,
-            reads: work.reads,
-            pass_rows: work.plan.pass.tokens().len() as i32,
-            hidden: self.geometry.hidden as i32,
-        };
-        self.context.launch(&self.kernels.gather_reads, [work.plan.pass.reads().len(), 1], ITEM_THREADS, params)
+        let pass = &work.plan.pass;
+        self.gather(self.residual(work, 0), work.reads, pass.reads().len(), self.residual(work, pass.tokens().len()))
     }
 
     fn logits(&mut self, work: &mut Work, norm: &Vector, head: &Vector) -> Result<Vec<f32>> {

@@ -100,6 +100,7 @@ impl Card {
         let name = match (suite, self.twins(suite)) {
             (Suite::Portable, _) => "portable",
             (Suite::Sm90, _) => "wgmma",
+            (Suite::Sm90PortableMixers, _) => "wgmma-portable-mixers",
             (Suite::Sm121, false) => "block-scaled",
             (Suite::Sm100, false) => "tcgen05",
             (Suite::Sm121, true) => "sm121-twin",
@@ -111,7 +112,7 @@ impl Card {
     /// Whether it can run that suite at that precision.
     pub fn check(&self, suite: Suite, precision: Precision) -> Result<()> {
         let kernels = self.kernels_name(suite)?;
-        if suite != Suite::Portable && suite != self.own_suite() && !self.twins(suite) {
+        if suite != Suite::Portable && suite != self.own_suite() && self.own_suite() != Suite::Sm90 {
             return Err(Error(format!(
                 "the twins are built for Hopper alone, not for {}.\nLeave out --kernels.",
                 self.name

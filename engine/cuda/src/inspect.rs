@@ -54,7 +54,7 @@ impl Cuda {
         }))
     }
 
-    /// Undoes the layouts of kernels-ptx/steps.cuh and, for Hopper, common.cuh.
+    /// Undoes the layouts of kernels-ptx/steps.cuh and, for Hopper, common.cuh and sm90_tiles.cuh.
     fn decode(&self, encoding: Encoding, rows: usize, width: usize) -> Result<Option<Vec<f32>>> {
         let scratch = &self.arena.scratch;
         let group_rows = if encoding == Encoding::Sm90E4m3 { 8 } else { self.suite.group_rows() };
@@ -83,7 +83,9 @@ impl Cuda {
                         Encoding::Nvfp4 => nvfp4(0, k) * row_scales[row],
                         Encoding::Nvfp4Twice => (nvfp4(0, k) + nvfp4(1, k)) * row_scales[row],
                         Encoding::Sm90E4m3 => {
-                            let at = (step / 4 * padded + row) * 128 + ((step % 4 * 32 + k) ^ (inside * 16));
+                            let input = step % 4 * 32 + k;
+                            let shuffled = input / 64 * 64 + input / 4 % 4 * 16 + input / 16 % 4 * 4 + input % 4;
+                            let at = (step / 4 * padded + row) * 128 + (shuffled ^ (inside * 16));
                             from_e4m3(bytes[at]) * row_scales[row]
                         }
                     };

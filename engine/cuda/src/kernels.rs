@@ -2,7 +2,7 @@
 
 use crate::Card;
 use crate::driver::{Context, Kernel, Module};
-use crate::gemm::tiles::{PORTABLE_SHAPES, SM90_SHAPES, Shape};
+use crate::gemm::{portable, sm90};
 use crate::params::*;
 use crate::suite::{Encoding, Suite};
 use hunch_core::{Error, Result};
@@ -16,28 +16,37 @@ pub struct Image {
     pub ptx: &'static [u8],
 }
 
+/// What Hopper runs in place of the portable attention and scan.
+pub struct Sm90Mixers {
+    pub attend: Kernel<Sm90AttentionParams>,
+    pub delta_scan: Kernel<DeltaParams>,
+}
+
 pub struct Kernels {
     pub tile_portable: Kernel<TileWeightsParams>,
-    pub tile_e4m3: Kernel<TileWeightsParams>,
+    pub tile_sm90: Kernel<TileWeightsParams>,
     pub tile_steps: Kernel<TileWeightsParams>,
-    /// By `FORMAT_*`, and then in the order of [`PORTABLE_SHAPES`].
+    /// By `FORMAT_*`, and then in the order of [`portable::TILE_ROWS`].
     pub portable_gemms: Vec<Vec<Kernel<GemmParams>>>,
-    /// In the order of [`SM90_SHAPES`]; empty in other suites.
-    pub sm90_gemms: Vec<Kernel<GemmParams>>,
+    /// In the order of [`sm90::SHAPES`], for FP8 and NVFP4; empty in other suites.
+    pub sm90_gemms: Vec<[Kernel<Sm90GemmParams>; 2]>,
+    pub sm90_mixers: Option<Sm90Mixers>,
     /// In the order of [`Encoding::STEPPED`], for 128 and 256 features; on sm_12x, then the pair that only streams.
     pub stepped_gemms: Vec<[Kernel<GemmParams>; 2]>,
     pub narrow_scales: Kernel<RowParams>,
     pub rms_norm: Kernel<RowParams>,
     pub gated_norm: Kernel<RowParams>,
     pub quantize: Kernel<RowParams>,
+    pub quantize_sm90: Kernel<RowParams>,
     pub store_keys: Kernel<AttentionParams>,
     pub attend: Kernel<AttentionParams>,
     pub delta_prepare: Kernel<DeltaParams>,
-    pub delta_scan: Kernel<DeltaParams>,
-    pub gather_reads: Kernel<GatherParams>,
+    /// For blocks that own half a head, and a whole one.
+    pub delta_scans: [Kernel<DeltaParams>; 2],
+    pub gather_rows: Kernel<GatherParams>,
     pub readout: Kernel<ReadoutParams>,
     pub read_ceiling: Kernel<CeilingParams>,
-    /// For BF16, FP8 and NVFP4; empty outside the sm_12x suite.
+    /// For BF16, FP8 and, in the sm_12x suite, NVFP4; empty where the card has no such kernel.
     pub mma_ceilings: Vec<Kernel<CeilingParams>>,
 }
 
@@ -58,15 +67,25 @@ impl Kernels {
         let (attention, readout) = (module("attention")?, module("readout")?);
 
         let portable = |format: &str| {
-            let kernel = |shape: &Shape| gemm.kernel(&format!("gemm_{format}_{}", shape.rows), GEMM_SHARED_BYTES);
-            PORTABLE_SHAPES.iter().map(kernel).collect::<Result<_>>()
+            let kernel = |rows| gemm.kernel(&format!("gemm_{format}_{rows}"), GEMM_SHARED_BYTES);
+            portable::TILE_ROWS.iter().map(kernel).collect::<Result<_>>()
         };
-        let mut sm90_gemms = Vec::new();
-        if suite == Suite::Sm90 {
-            let module = module("sm90_gemm_fp8")?;
-            for Shape { features, rows } in SM90_SHAPES {
-                sm90_gemms.push(module.kernel(&format!("sm90_gemm_{features}x{rows}"), SM90_GEMM_SHARED_BYTES)?);
+        let (mut sm90_gemms, mut sm90_mixers) = (Vec::new(), None);
+        if suite.has_sm90_gemms() {
+            let module = module("sm90_gemm")?;
+            for shape in sm90::SHAPES {
+                let shared_bytes = if shape.parts == 1 { SM90_SMALL_GEMM_SHARED_BYTES } else { SM90_GEMM_SHARED_BYTES };
+                let kernel = |format| {
+                    module.kernel(&format!("sm90_gemm_{format}_{}x{}", shape.parts, shape.columns), shared_bytes)
+                };
+                sm90_gemms.push([kernel("fp8")?, kernel("nvfp4")?]);
             }
+        }
+        if suite == Suite::Sm90 {
+            sm90_mixers = Some(Sm90Mixers {
+                attend: module("sm90_attention")?.kernel("sm90_attend", SM90_ATTENTION_SHARED_BYTES)?,
+                delta_scan: module("sm90_delta_scan")?.kernel("sm90_delta_scan", SM90_DELTA_SCAN_SHARED_BYTES)?,
+            });
         }
         let stepped = |file: &str, shared_bytes: i32, stream: Option<&str>| {
             let module = module(file)?;
@@ -82,7 +101,7 @@ impl Kernels {
         let stepped_gemms = match suite {
             Suite::Sm121 => stepped("sm121_gemm", SM121_GEMM_SHARED_BYTES, Some("sm121_stream"))?,
             Suite::Sm100 => stepped("sm100_gemm", SM100_GEMM_SHARED_BYTES, None)?,
-            Suite::Portable | Suite::Sm90 => Vec::new(),
+            Suite::Portable | Suite::Sm90 | Suite::Sm90PortableMixers => Vec::new(),
         };
         let mut mma_ceilings = Vec::new();
         if suite == Suite::Sm121 {
@@ -90,7 +109,14 @@ impl Kernels {
             for format in ["bf16", "fp8", "nvfp4"] {
                 mma_ceilings.push(module.kernel(&format!("mma_ceiling_{format}"), 0)?);
             }
+        } else if card.own_suite() == Suite::Sm90 {
+            let module = module("sm90_mma_ceiling")?;
+            for format in ["bf16", "fp8"] {
+                mma_ceilings.push(module.kernel(&format!("sm90_mma_ceiling_{format}"), SM90_CEILING_SHARED_BYTES)?);
+            }
         }
+        let scans = module("delta_scan")?;
+        let scan = |name| scans.kernel(name, DELTA_SCAN_SHARED_BYTES);
         Ok(Self {
             tile_steps: tile.kernel("tile_steps", 0)?,
             stepped_gemms,
@@ -98,17 +124,19 @@ impl Kernels {
             read_ceiling: module("read_ceiling")?.kernel("read_ceiling", 0)?,
             mma_ceilings,
             tile_portable: tile.kernel("tile_portable", 0)?,
-            tile_e4m3: tile.kernel("tile_e4m3", 0)?,
+            tile_sm90: tile.kernel("tile_sm90", 0)?,
             portable_gemms: vec![portable("bf16")?, portable("fp8")?, portable("nvfp4")?],
             sm90_gemms,
+            sm90_mixers,
             rms_norm: rows.kernel("rms_norm", ROW_SHARED_BYTES)?,
             gated_norm: rows.kernel("gated_norm", ROW_SHARED_BYTES)?,
             quantize: rows.kernel("quantize", ROW_SHARED_BYTES)?,
+            quantize_sm90: rows.kernel("quantize_sm90", ROW_SHARED_BYTES)?,
             store_keys: attention.kernel("store_keys", 0)?,
             attend: attention.kernel("attend", ATTENTION_SHARED_BYTES)?,
             delta_prepare: module("delta_prepare")?.kernel("delta_prepare", DELTA_PREPARE_SHARED_BYTES)?,
-            delta_scan: module("delta_scan")?.kernel("delta_scan", DELTA_SCAN_SHARED_BYTES)?,
-            gather_reads: readout.kernel("gather_reads", 0)?,
+            delta_scans: [scan("delta_scan_half")?, scan("delta_scan_whole")?],
+            gather_rows: readout.kernel("gather_rows", 0)?,
             readout: readout.kernel("readout", 0)?,
         })
     }

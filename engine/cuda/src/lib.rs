@@ -7,6 +7,7 @@ mod backend;
 mod budget;
 mod card;
 mod driver;
+mod embedding;
 mod feed;
 mod gemm;
 mod inspect;
@@ -76,12 +77,13 @@ pub fn load(card: &Card, images: &[Image], model: &Model, settings: Settings) ->
         Settings { panel_rows: Some(plan.panel_rows), ..settings },
     );
     let kernels = kernels::Kernels::load(&context, card, images, settings.suite)?;
-    let (weights, loaded) = std::thread::scope(|scope| {
-        // A request would otherwise wait for the disk on each token that it is the first to use.
-        scope.spawn(|| model.embedding.values.keep_resident());
-        weights::upload(&context, &kernels, model, settings, &footprint)
-    })?;
+    let (uploaded, embedding) = std::thread::scope(|scope| {
+        let pinning = scope.spawn(|| embedding::pin(&context, card, &model.embedding));
+        let uploaded = weights::upload(&context, &kernels, model, settings, &footprint);
+        (uploaded, pinning.join().expect("pinning does not panic"))
+    });
+    let (weights, loaded) = uploaded?;
     let arena = arena::Arena::new(&context, model, sizes)?;
-    let parts = backend::Parts { context, kernels, weights, arena };
+    let parts = backend::Parts { context, kernels, weights, embedding, arena };
     Ok(Forward { backend: Cuda::new(parts, card, settings.suite, &loaded, model.codes()), model: loaded })
 }

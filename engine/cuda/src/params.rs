@@ -22,6 +22,7 @@ pub const GEMM_SHARED_BYTES: _bindgen_ty_1 = 98304;
 pub const SM90_GEMM_THREADS: _bindgen_ty_1 = 384;
 pub const SM90_GEMM_STAGE_INPUTS: _bindgen_ty_1 = 128;
 pub const SM90_GEMM_SHARED_BYTES: _bindgen_ty_1 = 232448;
+pub const SM90_SMALL_GEMM_SHARED_BYTES: _bindgen_ty_1 = 229376;
 pub const SM121_GEMM_THREADS: _bindgen_ty_1 = 384;
 pub const SM121_GEMM_SHARED_BYTES: _bindgen_ty_1 = 101376;
 pub const SM121_WARP_ROWS: _bindgen_ty_1 = 144;
@@ -33,6 +34,7 @@ pub const MOST_STAGES: _bindgen_ty_1 = 16;
 pub const PREFETCH_BYTES: _bindgen_ty_1 = 8192;
 pub const CEILING_THREADS: _bindgen_ty_1 = 512;
 pub const CEILING_MMAS: _bindgen_ty_1 = 16;
+pub const SM90_CEILING_SHARED_BYTES: _bindgen_ty_1 = 16384;
 pub const ROW_VALUES_PER_THREAD: _bindgen_ty_1 = 24;
 pub const ROW_MOST_THREADS: _bindgen_ty_1 = 1024;
 pub const ROW_SHARED_BYTES: _bindgen_ty_1 = 256;
@@ -41,13 +43,18 @@ pub const ATTENTION_HEAD: _bindgen_ty_1 = 256;
 pub const ATTENTION_ROTARY: _bindgen_ty_1 = 64;
 pub const ATTENTION_TILE_QUERIES: _bindgen_ty_1 = 128;
 pub const ATTENTION_THREADS: _bindgen_ty_1 = 256;
-pub const ATTENTION_SHARED_BYTES: _bindgen_ty_1 = 101376;
+pub const ATTENTION_SHARED_BYTES: _bindgen_ty_1 = 98328;
+pub const SM90_ATTENTION_THREADS: _bindgen_ty_1 = 384;
+pub const SM90_ATTENTION_KEYS: _bindgen_ty_1 = 80;
+pub const SM90_ATTENTION_SHARED_BYTES: _bindgen_ty_1 = 229504;
 pub const DELTA_MOST_GROUP: _bindgen_ty_1 = 4;
 pub const DELTA_KEY_RECORD_BYTES: _bindgen_ty_1 = 32768;
-pub const DELTA_HEAD_RECORD_BYTES: _bindgen_ty_1 = 10752;
+pub const DELTA_HEAD_RECORD_BYTES: _bindgen_ty_1 = 10880;
 pub const DELTA_PREPARE_THREADS: _bindgen_ty_1 = 256;
-pub const DELTA_PREPARE_SHARED_BYTES: _bindgen_ty_1 = 37888;
-pub const DELTA_SCAN_SHARED_BYTES: _bindgen_ty_1 = 87040;
+pub const DELTA_PREPARE_SHARED_BYTES: _bindgen_ty_1 = 50176;
+pub const DELTA_SCAN_SHARED_BYTES: _bindgen_ty_1 = 87296;
+pub const SM90_DELTA_SCAN_THREADS: _bindgen_ty_1 = 160;
+pub const SM90_DELTA_SCAN_SHARED_BYTES: _bindgen_ty_1 = 208960;
 pub const NO_PARENT: _bindgen_ty_1 = -1;
 pub const NO_SLOT: _bindgen_ty_1 = -1;
 pub const ZERO_ROW: _bindgen_ty_1 = -1;
@@ -107,6 +114,50 @@ pub struct GemmParams {
     pub twin_memory: ::std::os::raw::c_ulonglong,
 }
 #[repr(C)]
+#[repr(align(64))]
+#[derive(Debug, Copy, Clone)]
+pub struct BoxMap {
+    pub opaque: [::std::os::raw::c_ulonglong; 16usize],
+}
+impl Default for BoxMap {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[repr(align(64))]
+#[derive(Debug, Copy, Clone)]
+pub struct Sm90GemmParams {
+    pub out: BoxMap,
+    pub tiles: ::std::os::raw::c_ulonglong,
+    pub feature_scales: ::std::os::raw::c_ulonglong,
+    pub activations: ::std::os::raw::c_ulonglong,
+    pub row_scales: ::std::os::raw::c_ulonglong,
+    pub rows: ::std::os::raw::c_int,
+    pub inputs: ::std::os::raw::c_int,
+    pub first_tile: ::std::os::raw::c_int,
+    pub feature_tiles: ::std::os::raw::c_int,
+    pub first_row: ::std::os::raw::c_int,
+    pub end_row: ::std::os::raw::c_int,
+    pub epilogue: ::std::os::raw::c_int,
+    pub band_tiles: ::std::os::raw::c_int,
+    pub paired: ::std::os::raw::c_int,
+    pub beside_previous: ::std::os::raw::c_int,
+}
+impl Default for Sm90GemmParams {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct RowParams {
     pub in_: ::std::os::raw::c_ulonglong,
@@ -121,9 +172,9 @@ pub struct RowParams {
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct GatherParams {
-    pub residual: ::std::os::raw::c_ulonglong,
-    pub reads: ::std::os::raw::c_ulonglong,
-    pub pass_rows: ::std::os::raw::c_int,
+    pub from: ::std::os::raw::c_ulonglong,
+    pub rows: ::std::os::raw::c_ulonglong,
+    pub to: ::std::os::raw::c_ulonglong,
     pub hidden: ::std::os::raw::c_int,
 }
 #[repr(C)]
@@ -180,6 +231,22 @@ pub struct AttentionParams {
     pub epsilon: f32,
 }
 #[repr(C)]
+#[repr(align(64))]
+#[derive(Debug, Copy, Clone)]
+pub struct Sm90AttentionParams {
+    pub keys_values: BoxMap,
+    pub attention: AttentionParams,
+}
+impl Default for Sm90AttentionParams {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
 #[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
 pub struct DeltaChunk {
     pub panel_row: ::std::os::raw::c_int,
@@ -190,8 +257,7 @@ pub struct DeltaChunk {
 #[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
 pub struct DeltaSpan {
     pub first_chunk: ::std::os::raw::c_int,
-    pub panel_row: ::std::os::raw::c_int,
-    pub rows: ::std::os::raw::c_int,
+    pub chunks: ::std::os::raw::c_int,
     pub slot_in: ::std::os::raw::c_int,
     pub slot_out: ::std::os::raw::c_int,
     pub tail: [::std::os::raw::c_int; 3usize],

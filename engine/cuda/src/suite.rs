@@ -4,11 +4,13 @@ use crate::params::*;
 use hunch_core::formats::{Format, Precision};
 use hunch_core::model::Model;
 
-/// Everything but the GEMMs is the same in every suite. On Hopper, Blackwell's suites run over their twins.
+/// Only Hopper's own suite has its own attention and DeltaNet scan. On Hopper, Blackwell's suites run over their twins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Suite {
     Portable,
     Sm90,
+    /// Hopper's GEMMs around the attention and DeltaNet that other cards run, to time those.
+    Sm90PortableMixers,
     Sm121,
     Sm100,
 }
@@ -29,7 +31,7 @@ impl Suite {
     pub fn precisions(self) -> &'static [Precision] {
         match self {
             Self::Portable => &[Precision::Exact],
-            Self::Sm90 => &[Precision::W4a8, Precision::Exact],
+            Self::Sm90 | Self::Sm90PortableMixers => &[Precision::W4a8, Precision::Exact],
             Self::Sm121 | Self::Sm100 => &[Precision::W4a4, Precision::W4a8TwoTerms, Precision::Exact],
         }
     }
@@ -39,17 +41,22 @@ impl Suite {
         match (self, precision, weights) {
             (Self::Sm121 | Self::Sm100, _, Format::Bf16) => Some(Encoding::Bf16),
             (Self::Portable, _, _) | (_, Precision::Exact, _) | (_, _, Format::Bf16 | Format::F32) => None,
-            (Self::Sm90, _, _) => Some(Encoding::Sm90E4m3),
+            (Self::Sm90 | Self::Sm90PortableMixers, _, _) => Some(Encoding::Sm90E4m3),
             (_, _, Format::Fp8) => Some(Encoding::E4m3),
             (_, Precision::W4a4, Format::Nvfp4) => Some(Encoding::Nvfp4),
             (_, _, Format::Nvfp4) => Some(Encoding::Nvfp4Twice),
         }
     }
 
-    /// Itself, or the portable suite if that would run all of the model's GEMMs anyway.
+    /// Itself, or the portable suite if that would run all of the model anyway.
     pub fn used_by(self, model: &Model, precision: Precision) -> Self {
         let mut stacks = model.layers.iter().flat_map(|layer| layer.projections());
-        if stacks.any(|stack| self.encoding(precision, stack.format()).is_some()) { self } else { Self::Portable }
+        let is_used = self == Self::Sm90 || stacks.any(|stack| self.encoding(precision, stack.format()).is_some());
+        if is_used { self } else { Self::Portable }
+    }
+
+    pub(crate) fn has_sm90_gemms(self) -> bool {
+        matches!(self, Self::Sm90 | Self::Sm90PortableMixers)
     }
 
     /// Rows in a block of stepped activations.

@@ -11,7 +11,7 @@ pub const STATE_SLOTS: usize = 8;
 
 /// What a row takes if it is a whole segment, which is the most.
 pub const TABLE_BYTES_PER_ROW: usize =
-    4 + size_of::<SegmentEntry>() + size_of::<AttentionTile>() + size_of::<DeltaChunk>() + size_of::<DeltaSpan>();
+    8 + size_of::<SegmentEntry>() + size_of::<AttentionTile>() + size_of::<DeltaChunk>() + size_of::<DeltaSpan>();
 
 /// Ranges of the tables.
 #[derive(Debug, Default)]
@@ -101,7 +101,7 @@ impl Tables {
     }
 
     fn add_waves(&mut self, pass: &Pass, panel: &Panel, forks: &mut Forks) -> Result<Vec<Range<usize>>> {
-        let (panel_chunk, mut waves, mut spent_slots) = (self.chunks.len(), Vec::<Vec<_>>::new(), Vec::new());
+        let (panel_chunk, mut waves, mut spent_slots) = (self.chunks.len(), Vec::<Vec<DeltaSpan>>::new(), Vec::new());
         for span in &panel.spans {
             let segment = &pass.segments()[span.segment];
             let source = if span.offset > 0 { Some(span.segment) } else { segment.parent };
@@ -111,9 +111,8 @@ impl Tables {
                 Some(before) if before.panel == panel.index => (before.tail, before.wave + 1),
                 Some(before) => ([0, 1, 2].map(|row| FIRST_SAVED_ROW - (3 * before.slot + row)), 0),
             };
-            if span.offset > 0 || source.is_some_and(|parent| forks.last_child[parent] == Some(span.segment)) {
-                spent_slots.extend(before.map(|before| before.slot));
-            }
+            let is_last_reader =
+                span.offset > 0 || source.is_some_and(|parent| forks.last_child[parent] == Some(span.segment));
 
             let first_chunk = (self.chunks.len() - panel_chunk) as i32;
             for start in (0..span.rows).step_by(CHUNK_ROWS) {
@@ -123,6 +122,20 @@ impl Tables {
                     .map(|row| if row < 0 { history[(row + 3) as usize] } else { panel_row + row });
             }
 
+            // An only child that directly follows its parent runs on in the same blocks, and the state needs no slot.
+            let runs_on = before.filter(|before| {
+                before.panel == panel.index && source.is_some_and(|parent| parent + 1 == span.segment && is_last_reader)
+            });
+            let wave = runs_on.map_or(wave, |before| before.wave);
+            waves.resize(waves.len().max(wave + 1), Vec::new());
+            let mut start = (first_chunk, before.map_or(NO_SLOT, |before| before.slot));
+            if let Some(parent) = runs_on.and_then(|_| waves[wave].pop()) {
+                start = (parent.first_chunk, parent.slot_in);
+                forks.free_slots.push(parent.slot_out);
+            } else if is_last_reader {
+                spent_slots.extend(before.map(|before| before.slot));
+            }
+
             let mut slot_out = NO_SLOT;
             if span.offset + span.rows < segment.rows.len() || forks.last_child[span.segment].is_some() {
                 slot_out = forks.free_slots.pop().ok_or_else(|| {
@@ -130,15 +143,8 @@ impl Tables {
                 })?;
                 forks.carried[span.segment] = Some(Carried { slot: slot_out, panel: panel.index, wave, tail: history });
             }
-            waves.resize(waves.len().max(wave + 1), Vec::new());
-            waves[wave].push(DeltaSpan {
-                first_chunk,
-                panel_row: span.panel_row as i32,
-                rows: span.rows as i32,
-                slot_in: before.map_or(NO_SLOT, |before| before.slot),
-                slot_out,
-                tail: history,
-            });
+            let ((first_chunk, slot_in), end) = (start, (self.chunks.len() - panel_chunk) as i32);
+            waves[wave].push(DeltaSpan { first_chunk, chunks: end - first_chunk, slot_in, slot_out, tail: history });
         }
         // Only now, since spans of one wave run side by side.
         forks.free_slots.extend(spent_slots);
@@ -168,7 +174,9 @@ mod tests {
         let tables = tables(&[(1, None), (1, Some(0)), (70, Some(1)), (5, Some(0))], 1024).unwrap();
         let histories: Vec<_> = tables.chunks.iter().map(|chunk| chunk.history).collect();
         assert_eq!(histories, [[-1, -1, -1], [-1, -1, 0], [-1, 0, 1], [63, 64, 65], [-1, -1, 0]]);
-        assert_eq!(tables.panels[0].waves, [0..1, 1..3, 3..4]);
+        assert_eq!(tables.panels[0].waves, [0..1, 1..3]);
+        let runs: Vec<_> = tables.spans.iter().map(|span| (span.first_chunk, span.chunks)).collect();
+        assert_eq!(runs, [(0, 1), (1, 3), (4, 1)]);
     }
 
     #[test]
@@ -182,7 +190,8 @@ mod tests {
 
     #[test]
     fn too_many_forks_at_once_are_an_error() {
-        let segments: Vec<_> = (0..=STATE_SLOTS).flat_map(|state| [(5, None), (5, Some(2 * state))]).collect();
+        let segments: Vec<_> =
+            (0..=STATE_SLOTS).flat_map(|state| [(5, None), (5, Some(3 * state)), (5, Some(3 * state))]).collect();
         assert!(tables(&segments, 4096).unwrap_err().0.contains("more than 8 states"));
         assert!(tables(&segments, 128).is_ok());
     }

@@ -139,13 +139,10 @@ impl Cuda {
         Ok(16.0 * count as f64 / self.seconds(read)?)
     }
 
-    /// Operations a second of the sm_12x suite's MMA for that format, from registers. `None` in other suites.
+    /// Operations a second of the card's MMA for that format: the sm_12x suite's from registers, or else Hopper's.
     pub fn mma_ceiling(&self, format: Format) -> Result<Option<f64>> {
-        let Some(index) =
-            Encoding::STEPPED.iter().position(|e| e.format() == format).filter(|_| self.suite == Suite::Sm121)
-        else {
-            return Ok(None);
-        };
+        let index = Encoding::STEPPED.iter().position(|encoding| encoding.format() == format);
+        let Some(index) = index.filter(|&index| index < self.kernels.mma_ceilings.len()) else { return Ok(None) };
         let (blocks, threads) = (self.card.multiprocessors, CEILING_THREADS as usize);
         let mmas = |rounds: i32| {
             let params = CeilingParams { bytes: self.arena.scratch.projected.address, sink: 0, count: rounds };
@@ -157,7 +154,8 @@ impl Cuda {
             rounds *= 4;
             seconds = mmas(rounds)?;
         }
-        let each = 2 * 16 * 8 * Encoding::STEPPED[index].step_inputs();
+        let columns = if self.suite == Suite::Sm121 { 8 } else { 128 };
+        let each = 2 * 16 * columns * Encoding::STEPPED[index].step_inputs();
         Ok(Some((blocks * threads / 32 * CEILING_MMAS as usize * each) as f64 * f64::from(rounds) / seconds))
     }
 }

@@ -59,7 +59,7 @@ impl Loader for Layout {
         let encoding = self.suite.encoding(self.precision, stack.format()).filter(|_| is_projection);
         let (format, sixteenths) = match stack.format() {
             Format::Fp8 => (FORMAT_FP8, 16),
-            Format::Nvfp4 => (FORMAT_NVFP4, if encoding == Some(Encoding::Sm90E4m3) { 16 } else { 9 }),
+            Format::Nvfp4 => (FORMAT_NVFP4, 9),
             Format::Bf16 => (FORMAT_BF16, 32),
             Format::F32 => unreachable!("support::check refuses FP32 projections"),
         };
@@ -190,7 +190,7 @@ impl Uploader<'_> {
         let piece_rows = self.landing.bytes / (value_bytes + scale_bytes);
         let kernel = match matrix.encoding {
             None => &self.kernels.tile_portable,
-            Some(Encoding::Sm90E4m3) => &self.kernels.tile_e4m3,
+            Some(Encoding::Sm90E4m3) => &self.kernels.tile_sm90,
             Some(_) => &self.kernels.tile_steps,
         };
         for first in (0..part.rows).step_by(piece_rows) {

@@ -29,7 +29,10 @@ struct alignas(16) float4 {
 };
 
 inline uint32_t shared_address(const void* at) { return static_cast<const unsigned char*>(at) - shared_memory(); }
+inline void let_next_kernel_start() {}
 inline void await_previous_kernel() {}
+inline void sync_threads(int id, int threads) { machine::come_to_barrier(id, threads, true); }
+inline void pass_threads(int id, int threads) { machine::come_to_barrier(id, threads, false); }
 inline void __trap() { machine::fault("a trap"); }
 inline void __syncthreads() { machine::sync_block(); }
 
@@ -44,6 +47,11 @@ inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {
     uint32_t result = 0;
     for (int i = 0; i < 4; i++) result |= uint32_t(bytes >> 8 * (selector >> 4 * i & 7) & 0xFF) << 8 * i;
     return result;
+}
+
+inline uint32_t __dp4a(uint32_t a, uint32_t b, uint32_t sum) {
+    for (int i = 0; i < 32; i += 8) sum += (a >> i & 0xFF) * (b >> i & 0xFF);
+    return sum;
 }
 
 template <typename T>

@@ -24,9 +24,12 @@ struct Barrier {
 inline void barrier_init(uint64_t* barrier, int arrivals) {
     twin::Barrier::at(barrier) = {0, uint16_t(arrivals), 0, uint16_t(arrivals)};
 }
+inline void publish_shared() {}
 inline void publish_barriers() {}
 inline void barrier_arrive(uint64_t* barrier) { twin::Barrier::at(barrier).update(1, 0); }
 inline void barrier_arrive_expecting(uint64_t* barrier, int bytes) { twin::Barrier::at(barrier).update(1, bytes); }
+
+inline bool barrier_is_past(uint64_t* barrier, int parity) { return twin::Barrier::at(barrier).parity != parity; }
 
 inline void barrier_wait(uint64_t* barrier, int parity) {
     while (twin::Barrier::at(barrier).parity == parity) machine::give_way();
@@ -51,3 +54,5 @@ template <int REGISTERS>
 void shrink_registers() {}
 template <int REGISTERS>
 void grow_registers() {}
+
+inline bool elect_one() { return threadIdx.x % 32 == 0; }

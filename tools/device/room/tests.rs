@@ -70,7 +70,7 @@ fn on_an_h100(model: &Model, flags: &str, free_bytes: u64) -> Result<MemoryPlan>
 #[test]
 fn the_27b_fits_an_operators_share_with_full_panels_once_it_is_requantized() {
     let model = d3_ultra_nvfp4();
-    for kernels in ["--kernels sm121-twin", "--precision exact"] {
+    for kernels in ["", "--kernels sm121-twin", "--precision exact"] {
         let plan = on_an_h100(&model, &format!("{OPERATORS} --requantize nvfp4 {kernels}"), FREE_BYTES).unwrap();
         assert!(plan.total_bytes() <= 16_851 * MIB && plan.arena_bytes <= 3 << 30, "{plan:?}");
         assert!((13_680..13_800).contains(&(plan.weight_bytes / 1_000_000)), "{plan:?}");

@@ -70,12 +70,33 @@ pub struct Kernel<P> {
 
 impl Context {
     /// Queues a kernel. It may start before the one ahead of it ends: see `await_previous_kernel`.
-    pub fn launch<P>(&self, kernel: &Kernel<P>, grid: [usize; 2], threads: usize, mut params: P) -> Result<()> {
-        let mut overlap = sys::CUlaunchAttribute {
-            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-            pad: [0; 4],
-            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+    pub fn launch<P>(&self, kernel: &Kernel<P>, grid: [usize; 2], threads: usize, params: P) -> Result<()> {
+        self.launch_in_clusters(kernel, grid, 1, threads, params)
+    }
+
+    /// Each run of `together` blocks along the grid's first dimension is a cluster.
+    pub fn launch_in_clusters<P>(
+        &self,
+        kernel: &Kernel<P>,
+        grid: [usize; 2],
+        together: usize,
+        threads: usize,
+        mut params: P,
+    ) -> Result<()> {
+        use sys::CUlaunchAttributeID::*;
+        let attribute = |id, values: [u32; 3]| {
+            let mut words = [0; 16];
+            words[..3].copy_from_slice(&values);
+            sys::CUlaunchAttribute {
+                id,
+                pad: [0; 4],
+                value: sys::CUlaunchAttributeValue { pad: bytemuck::cast(words) },
+            }
         };
+        let mut attributes = [
+            attribute(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, [1, 0, 0]),
+            attribute(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, [together as u32, 1, 1]),
+        ];
         let config = sys::CUlaunchConfig {
             gridDimX: grid[0] as u32,
             gridDimY: grid[1] as u32,
@@ -85,8 +106,8 @@ impl Context {
             blockDimZ: 1,
             sharedMemBytes: kernel.shared_bytes,
             hStream: self.stream,
-            attrs: &mut overlap,
-            numAttrs: 1,
+            attrs: attributes.as_mut_ptr(),
+            numAttrs: if together > 1 { 2 } else { 1 },
         };
         let mut arguments = [(&raw mut params).cast::<c_void>()];
         // SAFETY: the kernel's one argument is a `P`, generated from the header that it was compiled with, and

@@ -3,6 +3,7 @@
 use super::{Address, Attribute, Context, Event, Handle};
 use cudarc::driver::sys::{self, CUresult};
 use hunch_core::{Error, Result};
+use std::ops::Deref;
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -62,22 +63,33 @@ impl Drop for Memory {
     }
 }
 
-/// A mapped file that kernels read in place.
-pub struct Shared {
+/// Bytes of a mapped file that kernels read in place.
+pub struct Shared<T: Deref<Target = [u8]> = memmap2::Mmap> {
     context: Arc<Context>,
-    map: memmap2::Mmap,
+    map: T,
     registered: bool,
     pub address: Address,
 }
 
-impl Shared {
-    pub fn new(context: &Arc<Context>, map: memmap2::Mmap) -> Result<Self> {
+impl<T: Deref<Target = [u8]>> Shared<T> {
+    /// Pins the bytes. If that fails, they come back unpinned, at their address on the host.
+    pub fn pinned(context: &Arc<Context>, map: T) -> (Self, Result<()>) {
         let (start, flags) =
             (map.as_ptr().cast_mut().cast(), sys::CU_MEMHOSTREGISTER_DEVICEMAP | sys::CU_MEMHOSTREGISTER_READ_ONLY);
-        // SAFETY: the range is the mapping, which stays until `drop` has unregistered it, and is only read.
+        // SAFETY: the range is a mapping, which stays until `drop` has unregistered it, and is only read.
         let register = || unsafe { sys::cuMemHostRegister_v2(start, map.len(), flags) };
         let outcome = context.call("sharing the weights' file with the card", register);
         let mut this = Self { context: context.clone(), registered: outcome.is_ok(), address: start as u64, map };
+        // SAFETY: `start` is registered, and the address is a live field.
+        let find = || unsafe { sys::cuMemHostGetDevicePointer_v2(&mut this.address, start, 0) };
+        let outcome = outcome.and_then(|()| context.call("finding the weights' file on the card", find));
+        (this, outcome)
+    }
+}
+
+impl Shared {
+    pub fn new(context: &Arc<Context>, map: memmap2::Mmap) -> Result<Self> {
+        let (this, outcome) = Self::pinned(context, map);
         let walks_host_tables = Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES;
         if context.device.attribute(walks_host_tables)? != 0 {
             // Such a card needs no registering, may refuse it, and does not pin for it. Locking may exceed a limit.
@@ -85,17 +97,14 @@ impl Shared {
             return Ok(this);
         }
         outcome.map_err(|error| Error(format!("{error}.\nUse --weights device, or another --cache-dir.")))?;
-        // SAFETY: `start` is registered, and the address is a live field.
-        let find = || unsafe { sys::cuMemHostGetDevicePointer_v2(&mut this.address, start, 0) };
-        context.call("finding the weights' file on the card", find)?;
         Ok(this)
     }
 }
 
-impl Drop for Shared {
+impl<T: Deref<Target = [u8]>> Drop for Shared<T> {
     fn drop(&mut self) {
         self.context.release(|| match self.registered {
-            // SAFETY: registered in `new`, and still mapped.
+            // SAFETY: registered in `pinned`, and still mapped.
             true => unsafe { sys::cuMemHostUnregister(self.map.as_ptr().cast_mut().cast()) },
             false => CUresult::CUDA_SUCCESS,
         });

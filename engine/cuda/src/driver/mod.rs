@@ -1,9 +1,11 @@
 //! Owned handles over the driver's C interface.
 
+mod boxes;
 mod event;
 mod launch;
 mod memory;
 
+pub use boxes::Boxes;
 pub use event::Event;
 pub use launch::{Kernel, Module};
 pub use memory::{Memory, Shared, Staging, allocated_bytes};

@@ -1,11 +1,12 @@
 //! Launches a projection on whichever GEMM its matrix was tiled for.
 
+pub mod portable;
+pub mod sm90;
 pub mod stepped;
-pub mod tiles;
 
 use crate::arena::MOST_GATE_SLICES;
 use crate::backend::Cuda;
-use crate::driver::Address;
+use crate::driver::{Address, Boxes};
 use crate::params::*;
 use crate::suite::{Encoding, Suite};
 use crate::weights::Matrix;
@@ -102,22 +103,67 @@ impl Cuda {
     }
 
     pub(crate) fn gemm(&self, call: &Call) -> Result<()> {
-        let (matrix, mut params) = (call.matrix, self.gemm_params(call));
-        let quantized = match matrix.encoding {
-            None => false,
-            Some(Encoding::Sm90E4m3) => true,
-            Some(encoding) => return self.stepped_gemm(call, encoding, params),
-        };
-        let slices = if matches!(call.output, Output::GatePartials) { gate_slices(matrix) } else { 1 };
-        let problem =
-            tiles::Problem { features: call.features.len(), rows: call.rows, inputs: matrix.inputs, slices, quantized };
+        let params = self.gemm_params(call);
+        match call.matrix.encoding {
+            None => self.portable_gemm(call, params),
+            Some(Encoding::Sm90E4m3) => self.sm90_gemm(call, params),
+            Some(encoding) => self.stepped_gemm(call, encoding, params),
+        }
+    }
+
+    fn portable_gemm(&self, &Call { matrix, ref features, rows, output, .. }: &Call, params: GemmParams) -> Result<()> {
+        let slices = if matches!(output, Output::GatePartials) { gate_slices(matrix) } else { 1 };
+        let problem = portable::Problem { features: features.len(), rows, inputs: matrix.inputs, slices };
         let choice = problem.choose(&self.card, self.pinned.variant);
-        params.band_tiles = choice.band_tiles as i32;
-        let (kernels, threads) = match quantized {
-            true => (&self.kernels.sm90_gemms, SM90_GEMM_THREADS),
-            false => (&self.kernels.portable_gemms[matrix.format as usize], GEMM_THREADS),
+        let params = GemmParams { band_tiles: choice.band_tiles as i32, ..params };
+        let kernel = &self.kernels.portable_gemms[matrix.format as usize][choice.index];
+        self.context.launch(kernel, [choice.blocks, slices], GEMM_THREADS as usize, params)
+    }
+
+    fn sm90_gemm(&self, &Call { matrix, ref features, rows, .. }: &Call, params: GemmParams) -> Result<()> {
+        let is_nvfp4 = matrix.format == FORMAT_NVFP4;
+        let problem = sm90::Problem { features: features.len(), rows, inputs: matrix.inputs, is_nvfp4 };
+        let launches = match self.pinned.variant {
+            Some(variant) => problem.pinned(&self.card, variant),
+            None => self.sm90_plans.borrow_mut().entry(problem).or_insert_with(|| problem.plan(&self.card)).clone(),
         };
-        self.context.launch(&kernels[choice.index], [choice.blocks, slices], threads as usize, params)
+        for (index, launch) in launches.into_iter().enumerate() {
+            let out = self.context.map(Boxes {
+                address: params.out,
+                rows,
+                columns: params.out_stride as usize,
+                box_rows: sm90::SHAPES[launch.shape].columns,
+                box_columns: if params.epilogue == EPILOGUE_GATED { 32 } else { 64 },
+            })?;
+            let params = Sm90GemmParams {
+                out,
+                tiles: params.tiles,
+                feature_scales: params.feature_scales,
+                activations: params.activations,
+                row_scales: params.row_scales,
+                rows: params.rows,
+                inputs: params.inputs,
+                first_tile: params.first_tile + launch.feature_tiles.start as i32,
+                feature_tiles: launch.feature_tiles.len() as i32,
+                first_row: launch.rows.start as i32,
+                end_row: launch.rows.end as i32,
+                epilogue: params.epilogue,
+                band_tiles: launch.band_tiles as i32,
+                paired: launch.paired.into(),
+                beside_previous: (index > 0).into(),
+                ..Sm90GemmParams::default()
+            };
+            let (kernel, together) =
+                (&self.kernels.sm90_gemms[launch.shape][usize::from(is_nvfp4)], 1 + usize::from(launch.paired));
+            self.context.launch_in_clusters(
+                kernel,
+                [launch.blocks, 1],
+                together,
+                SM90_GEMM_THREADS as usize,
+                params,
+            )?;
+        }
+        Ok(())
     }
 
     fn stepped_choice(&self, matrix: &Matrix, encoding: Encoding, features: usize, rows: usize) -> stepped::Choice {

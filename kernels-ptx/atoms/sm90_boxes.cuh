@@ -1,0 +1,46 @@
+// Copies a box of BF16 rows between a matrix in global memory and swizzled shared memory.
+//
+// The map (engine/cuda/src/driver/boxes.rs) sees the matrix through a sliding window of one box's rows, so that a
+// box can be cut short at any row: the rows past `rows` fall outside the window, and read as zeros or are not written.
+#pragma once
+
+#include <atoms/kernel.cuh>
+
+#include "params.h"
+
+INLINE void prefetch_map(const BoxMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+// The barrier counts the whole box's bytes.
+template <int BOX_ROWS>
+INLINE void load_box(void* to, const BoxMap& map, int column, int row, int rows, uint64_t* barrier) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::
+            "r"(shared_address(to)),
+        "l"(&map), "r"(column), "r"(BOX_ROWS - rows), "r"(row + rows), "r"(shared_address(barrier))
+        : "memory");
+}
+
+template <int BOX_ROWS>
+INLINE void store_box(const void* from, const BoxMap& map, int column, int row, int rows) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%1, {%2, %3, %4}], [%0];" ::"r"(shared_address(from)),
+        "l"(&map), "r"(column), "r"(BOX_ROWS - rows), "r"(row + rows)
+        : "memory");
+}
+
+// Adds to what is there, rounding to nearest.
+template <int BOX_ROWS>
+INLINE void add_box(const void* from, const BoxMap& map, int column, int row, int rows) {
+    asm volatile("cp.reduce.async.bulk.tensor.3d.global.shared::cta.add.bulk_group [%1, {%2, %3, %4}], [%0];" ::"r"(
+                     shared_address(from)),
+                 "l"(&map), "r"(column), "r"(BOX_ROWS - rows), "r"(row + rows)
+                 : "memory");
+}
+
+INLINE void commit_boxes() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Waits until this thread's stores, but for its latest PENDING groups, have left shared memory.
+template <int PENDING>
+INLINE void await_boxes() {
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}

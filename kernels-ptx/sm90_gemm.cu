@@ -1,0 +1,347 @@
+// Hopper's GEMM for w4a8: E4M3 activations against FP8 weights, or NVFP4 weights expanded to E4M3 in registers.
+//
+//   in   tiles        [features / 128, inputs / 128]  sm90_tiles.cuh
+//        activations  e4m3 in stage order (common.cuh), with a scale a row
+//   out  bf16, stored, gated or added
+//
+// Persistent. Two threads fill a ring of stages with bulk copies; two blocks launched as a pair take neighbouring
+// features and share each read of the activations. Two consumer warpgroups each hold 64 features as operand A and meet
+// PARTS x N rows with them. Results leave through shared memory while the next tile runs.
+//
+// The tensor core keeps only about 14 bits of a running sum, which would lose ordinary channels beside an outlier. So
+// it sums a run of 1,024 inputs at a time, and the runs are totalled in FP16, which leaves the registers for a wide
+// tile and has three more bits than the result. The order of a sum is the same in every variant.
+#include <atoms/copy.cuh>
+#include <atoms/mma.cuh>
+#include <atoms/sm90_boxes.cuh>
+#include <atoms/sm90_pair.cuh>
+
+#include "gemm.cuh"
+#include "sm90.cuh"
+#include "sm90_tiles.cuh"
+
+constexpr int CONSUMER_WARPS = 8, RUN_STAGES = 8;
+// The widest row has 24,576 products of at most 448 x 448, and FP16 ends at 65,504.
+constexpr float TOTAL_SCALE = 0x1p-17f;
+
+template <int FORMAT, int PARTS, int N>
+struct Sm90Gemm {
+    static constexpr int ROWS = PARTS * N, WEIGHT_BYTES = SM90_TILE_BYTES<FORMAT>;
+    static constexpr int STAGE_BYTES = WEIGHT_BYTES + ROWS * 128, RESULT_BYTES = N * 128, SCALE_BYTES = 4 * (64 + ROWS);
+    static constexpr int TABLE_BYTES = FORMAT == FORMAT_NVFP4 ? 8 * TABLES : 0;
+    // A small tile leaves room for a block of a row-wise kernel, and so fetches weights while that runs.
+    static constexpr bool SMALL = PARTS == 1;
+    static constexpr int SHARED_BYTES = SMALL ? SM90_SMALL_GEMM_SHARED_BYTES : SM90_GEMM_SHARED_BYTES;
+    static constexpr int FITTING = (SHARED_BYTES - 2 * (RESULT_BYTES + SCALE_BYTES) - TABLE_BYTES - 256) / STAGE_BYTES;
+    static constexpr int STAGES = FITTING < 15 ? FITTING : 15;
+    // Even a stale index finds its table inside shared memory.
+    static constexpr int RESULTS_AT = STAGES * STAGE_BYTES, TABLES_AT = RESULTS_AT + 2 * RESULT_BYTES;
+    static constexpr int SCALES_AT = TABLES_AT + TABLE_BYTES, BARRIERS_AT = SCALES_AT + 2 * SCALE_BYTES;
+    static_assert(TABLES_AT + 8 * 256 <= SHARED_BYTES || FORMAT == FORMAT_FP8);
+    static_assert(STAGES >= 3 && STAGE_BYTES % 1024 == 0 && N % 16 == 0);
+    // Large FP8 stages leave a ring too short to look ahead in.
+    static constexpr bool STEADY = FORMAT == FORMAT_NVFP4 || SMALL;
+    using Stages = Ring<STAGES, BARRIERS_AT>;
+    using Sums = float[PARTS][N / 2];
+
+    const Sm90GemmParams& p;
+
+    INLINE int stages() const { return p.inputs / SM90_GEMM_STAGE_INPUTS; }
+    INLINE int tiles() const { return p.feature_tiles * divide_up(p.end_row - p.first_row, ROWS); }
+    INLINE static byte* weights_in(Stages ring) { return shared_memory() + ring.stage * STAGE_BYTES; }
+    // Takes the arrivals that have no stage to give back.
+    INLINE static uint64_t* spare_barrier() { return Stages{STAGES}.empty(); }
+    INLINE static byte* results_of(int group) { return shared_memory() + RESULTS_AT + group * RESULT_BYTES; }
+
+    // The tile of features and the first row.
+    INLINE TilePlace place(int index) const {
+        const TilePlace at = place_tile(index >> p.paired, p.feature_tiles >> p.paired,
+                                        divide_up(p.end_row - p.first_row, ROWS), p.band_tiles);
+        return {p.first_tile + (at.features << p.paired) + (index & p.paired), p.first_row + at.rows * ROWS};
+    }
+
+    // Weights need not wait for the kernel that makes the activations.
+    INLINE void fetch_weights() const {
+        const uint64_t policy = evict_first_policy();
+        Stages ring;
+        for (int index = blockIdx.x; index < tiles(); index += gridDim.x) {
+            const byte* from = p.tiles + size_t(place(index).features) * stages() * WEIGHT_BYTES;
+#pragma unroll 1
+            for (int stage = 0; stage < stages(); stage++, ring.advance(), from += WEIGHT_BYTES) {
+                ring.await_empty();
+                barrier_arrive_expecting(ring.full(), WEIGHT_BYTES);
+                copy_bulk(weights_in(ring), from, WEIGHT_BYTES, ring.full(), policy);
+            }
+        }
+        // The consumers look one stage past the last, and use nothing of it.
+        ring.await_empty();
+        barrier_arrive(ring.full()), barrier_arrive(ring.full());
+    }
+
+    INLINE void fetch_activations() const {
+        prefetch_map(p.out);
+        await_inputs(p.beside_previous);
+        Stages ring;
+        const int own_half = (blockIdx.x & p.paired) * ROWS * 64;
+        for (int index = blockIdx.x; index < tiles(); index += gridDim.x) {
+            // The last tile runs past the rows, into values whose sums are never stored.
+            const byte* from = p.activations + place(index).rows * 128 + own_half;
+#pragma unroll 1
+            for (int stage = 0; stage < stages(); stage++, ring.advance(), from += quantized_stage_offset(1, p.rows)) {
+                ring.await_empty();
+                barrier_arrive_expecting(ring.full(), ROWS * 128);
+                byte* const to = weights_in(ring) + WEIGHT_BYTES + own_half;
+                p.paired ? copy_bulk_to_pair(to, from, ROWS * 64, ring.full())
+                         : copy_bulk(to, from, ROWS * 128, ring.full());
+            }
+        }
+        // The other block must be done with this one's barriers before it ends.
+        for (int stage = 0; stage < STAGES * p.paired; stage++, ring.advance()) ring.await_empty();
+        outlast_previous(p.beside_previous);
+    }
+
+    // A lane's weights for two MMAs. FP8 needs no work, and so stays in shared memory until it is wanted.
+    struct Half {
+        const byte* from;
+        uint4 codes;
+        uint2 tables[2];
+
+        INLINE Half(Stages ring, int half) {
+            constexpr int BYTES = FORMAT == FORMAT_FP8 ? 1024 : 512;
+            from = weights_in(ring) + (threadIdx.x / 32 * 2 + half) * BYTES + 16 * lane_index();
+            if (FORMAT == FORMAT_FP8) return;
+            const uint32_t indices =
+                load<uint16_t>(weights_in(ring) + SM90_TABLE_INDICES_AT + 4 * threadIdx.x + 2 * half);
+#pragma unroll
+            for (int h = 0; h < 2; h++)
+                tables[h] = load<uint2>(shared_memory() + TABLES_AT + __dp4a(indices, 8u << 8 * h, 0u));
+            codes = load<uint4>(from);
+        }
+
+        INLINE void unpack(uint32_t (&a)[4], int step) const {
+            if constexpr (FORMAT == FORMAT_FP8) {
+                const uint4 w = load<uint4>(from + 512 * step);
+                a[0] = w.x, a[1] = w.y, a[2] = w.z, a[3] = w.w;
+            } else {
+                expand(step ? codes.y : codes.x, tables[0], a[0], a[2]);
+                expand(step ? codes.w : codes.z, tables[1], a[1], a[3]);
+            }
+            pin_operands<4>(a);
+        }
+    };
+
+    INLINE static void start_mmas(Sums& sums, const uint32_t (&a)[4], Stages ring, int step) {
+        const uint64_t b = describe(weights_in(ring) + WEIGHT_BYTES);
+#pragma unroll
+        for (int part = 0; part < PARTS; part++) Wgmma<N>::e4m3(sums[part], a, moved(b, part * N * 128 + 32 * step), 1);
+    }
+
+    INLINE void release(uint64_t* empty) const {
+        if (lane_index() <= p.paired) barrier_arrive_in(empty, lane_index());
+    }
+
+    // Adds that many stages, and gives each back at once. The other warpgroup's MMAs fill the gaps.
+    INLINE void sum_in_turns(Sums& sums, Stages& ring, int stages) const {
+#pragma unroll 1
+        for (int stage = 0; stage < stages; stage++, ring.advance()) {
+            uint32_t a[4][4];
+            ring.await_full();
+#pragma unroll
+            for (int step = 0; step < 4; step++) Half(ring, step / 2).unpack(a[step], step % 2);
+            pin_sums<ROWS / 2>(sums[0]);
+            wgmma_begin();
+#pragma unroll
+            for (int step = 0; step < 4; step++) start_mmas(sums, a[step], ring, step);
+            wgmma_commit();
+            wgmma_await<0>();
+            release(ring.empty());
+        }
+    }
+
+    // The same with no gaps. A warp stays at an MMA until the one before has run, so each MMA's weights are unpacked
+    // in that time, and read half a stage earlier. `first` is the run's first half stage, and then the next run's.
+    INLINE void sum_steadily(Sums& sums, Half& first, Stages& ring, int stages) const {
+        uint32_t a[4][4];
+        uint64_t* spent = spare_barrier();
+        pin_sums<ROWS / 2>(sums[0]);
+#pragma unroll 1
+        for (int left = stages; left > 0; left--) {
+            const Stages now = ring;
+            const auto sum_half = [&](const Half& weights, int half) {
+#pragma unroll
+                for (int step = 2 * half; step < 2 * half + 2; step++) {
+                    weights.unpack(a[step], step % 2);
+                    wgmma_begin();
+                    start_mmas(sums, a[step], now, step);
+                }
+                wgmma_commit();
+                wgmma_await<1>();
+            };
+            ring.advance();
+            const bool next_is_there = barrier_is_past(ring.full(), ring.parity);
+            const Half second(now, 1);
+            sum_half(first, 0);
+            release(spent);
+            if (!next_is_there) ring.await_full();
+            first = Half(ring, 0);
+            sum_half(second, 1);
+            spent = now.empty();
+        }
+        wgmma_await<0>();
+        release(spent);
+    }
+
+    // Leaves the tile's sums, times TOTAL_SCALE. The totals of earlier runs are FP16 pairs: the last part's in
+    // registers, and the first of two where the results will go.
+    INLINE void sum_tile(Sums& sums, Stages& ring, int group) const {
+        uint4 held[N / 16] = {};
+        const auto total = [&](int part, int block) -> uint4& {
+            uint4* const parked = reinterpret_cast<uint4*>(results_of(group)) + threadIdx.x % GROUP_THREADS;
+            return part < PARTS - 1 ? parked[block * GROUP_THREADS] : held[block];
+        };
+        ring.await_full();
+        Half first(ring, 0);
+        int done = 0;
+#pragma unroll 1
+        for (;; done += RUN_STAGES) {
+            const int run = min(stages() - done, RUN_STAGES);
+            const bool is_last = done + run == stages();
+            STEADY ? sum_steadily(sums, first, ring, run) : sum_in_turns(sums, ring, run);
+            pin_sums<ROWS / 2>(sums[0]);
+            if (is_last) break;
+            if (PARTS > 1 && done == 0) await_results_gone(group);
+#pragma unroll
+            for (int i = 0; i < ROWS / 16; i++) {
+                const int part = i / (N / 16), block = i % (N / 16);
+                const uint4 was = part == PARTS - 1 || done > 0 ? total(part, block) : uint4{};
+                const auto plus = [s = sums[part] + 8 * block](uint32_t pair, int at) {
+                    return add_f16(pair, pack_f16(s[at] * TOTAL_SCALE, s[at + 1] * TOTAL_SCALE));
+                };
+                total(part, block) = {plus(was.x, 0), plus(was.y, 2), plus(was.z, 4), plus(was.w, 6)};
+#pragma unroll
+                for (int at = 0; at < 8; at++) sums[part][8 * block + at] = 0;
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < ROWS / 16; i++) {
+            const int part = i / (N / 16), block = i % (N / 16);
+            const uint4 was = part == PARTS - 1 || done > 0 ? total(part, block) : uint4{};
+            const auto add = [s = sums[part] + 8 * block](uint32_t pair, int at) {
+                s[at] = fmaf(s[at], TOTAL_SCALE, unpack_f16(pair).x);
+                s[at + 1] = fmaf(s[at + 1], TOTAL_SCALE, unpack_f16(pair).y);
+            };
+            add(was.x, 0), add(was.y, 2), add(was.z, 4), add(was.w, 6);
+        }
+    }
+
+    INLINE static void await_results_gone(int group) {
+        if (threadIdx.x % GROUP_THREADS == 0) await_boxes<0>();
+        sync_threads(1 + group, GROUP_THREADS);
+    }
+
+    // Gate and up are a lane's two features. Their products take half the room, so both parts can be on their way.
+    template <bool GATED>
+    INLINE void store_tile(const Sums& sums, TilePlace at, int group) const {
+        const int warp = threadIdx.x / 32 % 4, lane = lane_index();
+        const float* const scales = reinterpret_cast<const float*>(shared_memory() + SCALES_AT + group * SCALE_BYTES);
+        await_copies<0>();
+#pragma unroll
+        for (int part = 0; part < PARTS; part++) {
+            byte* const results = results_of(group) + (GATED ? part * N * 64 : 0);
+            if (!GATED || part == 0) await_results_gone(group);
+            const float first = scales[16 * warp + lane / 4 * (GATED ? 2 : 1)] / TOTAL_SCALE;
+            const float second = scales[16 * warp + (GATED ? lane / 4 * 2 + 1 : lane / 4 + 8)] / TOTAL_SCALE;
+#pragma unroll
+            for (int block = 0; block < N / 16; block++) {
+                uint32_t packed[GATED ? 2 : 4];
+#pragma unroll
+                for (int h = 0; h < 2; h++) {
+                    const float* const s = sums[part] + 8 * block + 4 * h;
+                    const float2 row = load<float2>(scales + 64 + part * N + 16 * block + 8 * h + lane % 4 * 2);
+                    const float y[4] = {s[0] * first * row.x, s[1] * first * row.y, s[2] * second * row.x,
+                                        s[3] * second * row.y};
+                    if constexpr (GATED) {
+                        packed[h] = pack_bf16(silu(y[0]) * y[2], silu(y[1]) * y[3]);
+                    } else {
+                        packed[2 * h] = pack_bf16(y[0], y[1]), packed[2 * h + 1] = pack_bf16(y[2], y[3]);
+                    }
+                }
+                const int place = GATED ? lane % 16 * 64 + (warp ^ lane / 2 % 4) * 16
+                                        : swizzled<128>(lane / 16 * 8 + lane % 8, 2 * warp + lane / 8 % 2);
+                store_matrices_transposed(results + block * (GATED ? 1024 : 2048) + place, packed);
+            }
+            publish_shared();
+            sync_threads(1 + group, GROUP_THREADS);
+            if (threadIdx.x % GROUP_THREADS != 0) continue;
+            const int column = at.features * TILE_FEATURES + 64 * group, row = at.rows + part * N;
+            const int rows = min(N, p.end_row - row);
+            if (rows > 0 && p.epilogue == EPILOGUE_ADD) add_box<N>(results, p.out, column, row, rows);
+            if (rows > 0 && p.epilogue != EPILOGUE_ADD) store_box<N>(results, p.out, column >> GATED, row, rows);
+            commit_boxes();
+        }
+    }
+
+    // The group's 64 features' scales, and then the rows'.
+    INLINE void fetch_scales(TilePlace at, int group) const {
+        const int first = threadIdx.x % GROUP_THREADS * 4, row = at.rows + first - 64;
+        const float* const from = first < 64 ? p.feature_scales + at.features * TILE_FEATURES + 64 * group + first
+                                             : p.row_scales + min(row, (p.end_row - 1) & ~3);
+        if (first < 64 + ROWS) copy_async(shared_memory() + SCALES_AT + group * SCALE_BYTES + 4 * first, from);
+        commit_copies();
+    }
+
+    INLINE void consume(int group) const {
+        await_inputs(p.beside_previous);
+        Stages ring;
+        for (int index = blockIdx.x; index < tiles(); index += gridDim.x) {
+            const TilePlace at = place(index);
+            fetch_scales(at, group);
+            Sums sums = {};
+            sum_tile(sums, ring, group);
+            p.epilogue == EPILOGUE_GATED ? store_tile<true>(sums, at, group) : store_tile<false>(sums, at, group);
+        }
+        await_boxes<0>();
+    }
+
+    INLINE void run() const {
+        if (threadIdx.x == 0) barrier_init(spare_barrier(), CONSUMER_WARPS << p.paired);
+        Stages::init(2, CONSUMER_WARPS << p.paired);
+        if (TABLE_BYTES && threadIdx.x < TABLES)
+            store(shared_memory() + TABLES_AT + 8 * threadIdx.x, make_table(threadIdx.x));
+        __syncthreads();
+        if (p.paired) sync_pair();
+
+        const int warp = warp_index();
+        if (warp >= CONSUMER_WARPS) {
+            shrink_registers<SMALL ? 32 : 24>();
+            // One thread could not issue a small tile's copies fast enough.
+            if (warp == CONSUMER_WARPS && elect_one()) fetch_weights();
+            if (warp == CONSUMER_WARPS + 1 && elect_one()) fetch_activations();
+        } else {
+            grow_registers<SMALL ? 176 : 240>();
+            consume(warp / 4);
+        }
+    }
+};
+
+// A bound of 512 threads holds a small tile's block to three quarters of the registers.
+#define SM90_GEMM(NAME, FORMAT, PARTS, N) \
+    KERNEL(NAME, Sm90GemmParams, (PARTS == 1 ? 512 : SM90_GEMM_THREADS), 1) { Sm90Gemm<FORMAT, PARTS, N>{p}.run(); }
+#define SM90_GEMMS(PARTS, N)                                     \
+    SM90_GEMM(sm90_gemm_fp8_##PARTS##x##N, FORMAT_FP8, PARTS, N) \
+    SM90_GEMM(sm90_gemm_nvfp4_##PARTS##x##N, FORMAT_NVFP4, PARTS, N)
+
+SM90_GEMMS(1, 16)
+SM90_GEMMS(1, 32)
+SM90_GEMMS(1, 48)
+SM90_GEMMS(1, 64)
+SM90_GEMMS(1, 80)
+SM90_GEMMS(1, 96)
+SM90_GEMMS(1, 112)
+SM90_GEMMS(1, 128)
+SM90_GEMMS(1, 144)
+SM90_GEMMS(2, 80)
+SM90_GEMMS(2, 96)
+SM90_GEMMS(2, 112)
+SM90_GEMMS(2, 128)
+SM90_GEMMS(2, 144)
