@@ -273,7 +273,7 @@ impl Backend for Cuda {
                 box_rows: SM90_ATTENTION_KEYS as usize,
                 box_columns: 64,
             })?;
-            let params = Sm90AttentionParams { keys_values, attention: params, ..Sm90AttentionParams::default() };
+            let params = Sm90AttentionParams { keys_values, attention: params };
             self.context.launch(&sm90.attend, grid, SM90_ATTENTION_THREADS as usize, params)?;
         } else {
             self.context.launch(&self.kernels.attend, grid, ATTENTION_THREADS as usize, params)?;

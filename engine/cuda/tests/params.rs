@@ -23,6 +23,7 @@ fn the_committed_structs_are_what_the_header_says() {
         .raw_line("#![allow(dead_code, non_camel_case_types)]")
         .blocklist_type("byte|bf16")
         .derive_default(true)
+        .no_default("BoxMap|Sm90.*")
         .layout_tests(false)
         .parse_callbacks(Box::new(TablesArePlainData))
         .generate()

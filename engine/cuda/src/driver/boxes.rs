@@ -28,7 +28,7 @@ impl Context {
             32 => sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_64B,
             _ => sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B,
         };
-        let mut map = BoxMap::default();
+        let mut map = BoxMap { opaque: [0; 16] };
         // SAFETY: `map` has a tensor map's size and the 64-byte alignment that the call asks for, the arrays have the
         // lengths of three dimensions, and the address is only recorded.
         self.call("describing a matrix", || unsafe {

@@ -151,7 +151,6 @@ impl Cuda {
                 band_tiles: launch.band_tiles as i32,
                 paired: launch.paired.into(),
                 beside_previous: (index > 0).into(),
-                ..Sm90GemmParams::default()
             };
             let (kernel, together) =
                 (&self.kernels.sm90_gemms[launch.shape][usize::from(is_nvfp4)], 1 + usize::from(launch.paired));
