@@ -243,6 +243,9 @@ impl Engine {
 
     /// Writes and tokenizes the prompt. It does not wait for a running pass.
     pub fn prepare(&self, request: &Request) -> Result<Prompt, Refusal> {
+        if request.knowledge_name.is_some() {
+            return Err(Request::unknown_knowledge());
+        }
         self.family.prompt(request, &self.tokenizer, self.special_tokens, self.limits)
     }
 
@@ -252,7 +255,8 @@ impl Engine {
         let mut runner = self.runner.lock().unwrap_or_else(PoisonError::into_inner);
         let logits = prompt.run(&mut **runner)?;
         let logits = prompt.option_logits(&request.questions, &logits, self.temperatures)?;
-        Ok(answer::response(&self.info.model, self.info.demo, &request.questions, &logits, prompt.input_tokens)?)
+        let usage = answer::Usage { input_tokens: prompt.input_tokens, ..Default::default() };
+        Ok(answer::body(&self.info.model, self.info.demo, request, &logits, usage)?)
     }
 }
 

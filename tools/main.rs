@@ -12,6 +12,7 @@ mod phases;
 mod records;
 mod selftest;
 mod serve;
+mod service;
 mod start;
 mod store;
 mod synth;

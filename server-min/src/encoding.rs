@@ -1,9 +1,9 @@
 //! `Content-Encoding`: which one a request names, and undoing it within the body's limit.
 
-use crate::MAX_BODY_BYTES;
 use hunch_core::refusal::Refusal;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
+use std::borrow::Cow;
 use std::io::{self, Read};
 
 /// What RFC 9659 allows zstd over HTTP.
@@ -32,38 +32,41 @@ impl Encoding {
         }
     }
 
-    pub fn decode(self, body: Vec<u8>) -> Result<Vec<u8>, Refusal> {
+    /// A body that grows past `max_bytes` gets a 413.
+    pub fn decode(self, body: &[u8], max_bytes: usize) -> Result<Cow<'_, [u8]>, Refusal> {
         let mut plain = Vec::new();
         let (name, outcome) = match self {
             Encoding::Identity if body.starts_with(b"\x1f\x8b") || body.starts_with(b"\x28\xb5\x2f\xfd") => {
                 return Err(Refusal::usage(400, "The body is compressed, but no `Content-Encoding` says so."));
             }
-            Encoding::Identity => return Ok(body),
-            Encoding::Gzip => ("gzip", read_past_limit(flate2::bufread::MultiGzDecoder::new(&body[..]), &mut plain)),
-            Encoding::Zstd => ("zstd", read_zstd(&body, &mut plain)),
+            Encoding::Identity => return Ok(body.into()),
+            Encoding::Gzip => {
+                ("gzip", read_past_limit(flate2::bufread::MultiGzDecoder::new(body), &mut plain, max_bytes))
+            }
+            Encoding::Zstd => ("zstd", read_zstd(body, &mut plain, max_bytes)),
         };
-        if plain.len() > MAX_BODY_BYTES {
-            let message = format!("Decompressed, the body exceeds the limit of {MAX_BODY_BYTES} bytes.");
+        if plain.len() > max_bytes {
+            let message = format!("Decompressed, the body exceeds the limit of {max_bytes} bytes.");
             return Err(Refusal::usage(413, &message));
         }
-        outcome.map(|()| plain).map_err(|error| {
+        outcome.map(|()| plain.into()).map_err(|error| {
             Refusal::usage(400, &format!("The body is not the {name} data that `Content-Encoding` names: {error}."))
         })
     }
 }
 
 /// Stops one byte past the limit, which shows that it was passed.
-fn read_past_limit(reader: impl Read, plain: &mut Vec<u8>) -> io::Result<()> {
-    reader.take((MAX_BODY_BYTES + 1 - plain.len()) as u64).read_to_end(plain).map(drop)
+fn read_past_limit(reader: impl Read, plain: &mut Vec<u8>, max_bytes: usize) -> io::Result<()> {
+    reader.take((max_bytes + 1 - plain.len()) as u64).read_to_end(plain).map(drop)
 }
 
 /// A body may hold several frames, and skippable ones.
-fn read_zstd(mut body: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {
+fn read_zstd(mut body: &[u8], plain: &mut Vec<u8>, max_bytes: usize) -> io::Result<()> {
     let mut decoder = FrameDecoder::new();
     decoder.set_max_window_size(MAX_WINDOW_BYTES);
     while !body.is_empty() {
         match StreamingDecoder::new_with_decoder(&mut body, &mut decoder) {
-            Ok(frame) => read_past_limit(frame, plain)?,
+            Ok(frame) => read_past_limit(frame, plain, max_bytes)?,
             Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame { length, .. })) => {
                 body = body.get(length as usize..).ok_or(io::ErrorKind::UnexpectedEof)?;
                 continue;
@@ -74,7 +77,7 @@ fn read_zstd(mut body: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {
             }
             Err(error) => return Err(io::Error::other(error)),
         }
-        if plain.len() > MAX_BODY_BYTES {
+        if plain.len() > max_bytes {
             break;
         }
         if decoder.get_checksum_from_data().is_some_and(|sum| Some(sum) != decoder.get_calculated_checksum()) {
@@ -87,6 +90,7 @@ fn read_zstd(mut body: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::MAX_BODY_BYTES;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
     use ruzstd::encoding::{CompressionLevel, compress_to_vec};
@@ -99,6 +103,12 @@ mod tests {
         let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         encoder.write_all(plain).unwrap();
         encoder.finish().unwrap()
+    }
+
+    impl Encoding {
+        fn undo(self, body: Vec<u8>) -> Result<Vec<u8>, Refusal> {
+            self.decode(&body, MAX_BODY_BYTES).map(Cow::into_owned)
+        }
     }
 
     fn named(header: &str) -> Result<Encoding, u16> {
@@ -119,27 +129,27 @@ mod tests {
     fn the_limit_holds_after_decompression() {
         for encoding in [Encoding::Gzip, Encoding::Zstd] {
             let full = compress(encoding, &vec![b' '; 1 << 20]).repeat(32);
-            assert_eq!(encoding.decode(full.clone()).unwrap().len(), MAX_BODY_BYTES);
-            assert_eq!(encoding.decode([full, compress(encoding, b" ")].concat()).unwrap_err().status, 413);
+            assert_eq!(encoding.undo(full.clone()).unwrap().len(), MAX_BODY_BYTES);
+            assert_eq!(encoding.undo([full, compress(encoding, b" ")].concat()).unwrap_err().status, 413);
         }
     }
 
     #[test]
     fn a_body_that_is_not_what_its_header_says_is_named() {
-        assert!(Encoding::Gzip.decode(b"{\"state\": 1}".into()).unwrap_err().to_string().contains("not the gzip"));
-        assert!(Encoding::Zstd.decode(b"{\"state\": 1}".into()).unwrap_err().to_string().contains("not the zstd"));
-        let unannounced = Encoding::Identity.decode(compress(Encoding::Gzip, b"{}")).unwrap_err();
+        assert!(Encoding::Gzip.undo(b"{\"state\": 1}".into()).unwrap_err().to_string().contains("not the gzip"));
+        assert!(Encoding::Zstd.undo(b"{\"state\": 1}".into()).unwrap_err().to_string().contains("not the zstd"));
+        let unannounced = Encoding::Identity.undo(compress(Encoding::Gzip, b"{}")).unwrap_err();
         assert!(unannounced.to_string().contains("Content-Encoding"));
     }
 
     #[test]
     fn zstd_skips_skippable_frames_and_refuses_a_wide_window() {
         let skippable = b"\x50\x2a\x4d\x18\x02\0\0\0ab";
-        assert_eq!(Encoding::Zstd.decode([skippable, &compress(Encoding::Zstd, b"{}")[..]].concat()).unwrap(), b"{}");
+        assert_eq!(Encoding::Zstd.undo([skippable, &compress(Encoding::Zstd, b"{}")[..]].concat()).unwrap(), b"{}");
         // A frame of one raw block, under windows of 8 and 16 MiB.
         let frame = |window: u8| [0x28, 0xb5, 0x2f, 0xfd, 0, window, 0x11, 0, 0, b'{', b'}'].to_vec();
-        assert_eq!(Encoding::Zstd.decode(frame(13 << 3)).unwrap(), b"{}");
-        assert!(Encoding::Zstd.decode(frame(14 << 3)).unwrap_err().to_string().contains("window"));
+        assert_eq!(Encoding::Zstd.undo(frame(13 << 3)).unwrap(), b"{}");
+        assert!(Encoding::Zstd.undo(frame(14 << 3)).unwrap_err().to_string().contains("window"));
     }
 
     proptest! {
@@ -153,11 +163,11 @@ mod tests {
             flip in 1..=255u8,
         ) {
             let mut packed = compress(encoding, plain.as_bytes());
-            prop_assert_eq!(encoding.decode(packed.clone()).unwrap(), plain.as_bytes());
+            prop_assert_eq!(encoding.undo(packed.clone()).unwrap(), plain.as_bytes());
             let at = at.index(packed.len() - 1) + 1;
-            prop_assert_eq!(encoding.decode(packed[..at].to_vec()).unwrap_err().status, 400);
+            prop_assert_eq!(encoding.undo(packed[..at].to_vec()).unwrap_err().status, 400);
             packed[at] ^= flip;
-            match encoding.decode(packed) {
+            match encoding.undo(packed) {
                 Ok(decoded) => prop_assert_eq!(decoded, plain.as_bytes()),
                 Err(refusal) => prop_assert_eq!(refusal.status, 400),
             }

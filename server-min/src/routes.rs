@@ -1,83 +1,160 @@
-//! What each path answers.
+//! What each path answers, decided from the head alone.
 
-use crate::MAX_BODY_BYTES;
 use crate::encoding::Encoding;
 use crate::http::{Head, Response};
-use hunch_core::json::Value;
+use crate::pages::Pages;
+use crate::{Call, Keys};
 use hunch_core::refusal::Refusal;
-use hunch_core::request::{MAX_CHOICE_OPTIONS, MAX_QUESTIONS, MAX_SCORE_LEVELS};
 
-/// What the server says about the model that it serves.
-pub struct Description {
-    pub name: String,
-    pub summary: String,
-    /// `YYYY-MM-DD`.
-    pub release_date: String,
-    /// In tokens: the state with its longest question, and with all of them.
-    pub per_question_context: usize,
-    pub per_request_context: usize,
-    /// The body of `/v1/info`, as JSON.
-    pub info: Vec<u8>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Route {
+    Health,
+    Metrics,
+    Models,
+    Limits,
+    Info,
+    SystemOne,
+    Decisions,
+    Library,
+    Document,
 }
 
-/// The bodies that never change once the model is ready.
-pub struct Routes {
-    models: Vec<u8>,
-    limits: Vec<u8>,
-    info: Vec<u8>,
+const DOCUMENTS: &str = "/v1/knowledge/";
+const READ: &str = "GET, HEAD";
+/// Each with its path, which is also its label in metrics and logs, and its methods.
+const ROUTES: &[(Route, &str, &str)] = &[
+    (Route::Health, "/health", READ),
+    (Route::Metrics, "/metrics", READ),
+    (Route::Models, "/v1/models", READ),
+    (Route::Limits, "/v1/limits", READ),
+    (Route::Info, "/v1/info", READ),
+    (Route::SystemOne, "/v1/systemone", "POST"),
+    (Route::Decisions, "/v1/decisions", "POST"),
+    (Route::Library, "/v1/knowledge", READ),
+    (Route::Document, "/v1/knowledge/{name}", "PUT, DELETE"),
+];
+/// The label of whatever has none of its own.
+pub const OTHER: &str = "other";
+
+fn find(path: &str) -> Option<(Route, &'static str, &'static str)> {
+    let is_document = path.starts_with(DOCUMENTS);
+    ROUTES.iter().copied().find(|&(route, own, _)| if is_document { route == Route::Document } else { own == path })
 }
 
-impl Routes {
-    pub fn new(model: Description, max_queue: usize) -> Routes {
-        let entry = |name: &str, description: &str| {
-            let date = model.release_date.as_str();
-            Value::object([("name", name.into()), ("description", description.into()), ("release_date", date.into())])
-        };
-        let alias = format!("Another name for {}, as is any name that starts with jev-.", model.name);
-        let models = Value::Array(vec![entry(&model.name, &model.summary), entry("jev-latest", &alias)]);
-        let limits = Value::object([
-            ("max_questions", MAX_QUESTIONS.into()),
-            ("max_choice_options", MAX_CHOICE_OPTIONS.into()),
-            ("max_score_levels", MAX_SCORE_LEVELS.into()),
-            ("max_body_bytes", MAX_BODY_BYTES.into()),
-            ("per_question_context", model.per_question_context.into()),
-            ("per_request_context", model.per_request_context.into()),
-            ("max_concurrent_requests", max_queue.into()),
-        ]);
-        let models = Value::object([("models", models)]);
-        Routes { models: models.to_string().into(), limits: limits.to_string().into(), info: model.info }
+/// The method and the route, in words that are the server's own.
+pub fn labels(head: &Head) -> (&'static str, &'static str) {
+    let methods = ["GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PATCH"];
+    let method = methods.into_iter().find(|method| *method == head.method).unwrap_or(OTHER);
+    (method, find(&head.path).map_or(OTHER, |(_, label, _)| label))
+}
+
+/// A [`Call`] without its body.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Errand {
+    SystemOne,
+    Decisions,
+    PutKnowledge(String),
+    DeleteKnowledge(String),
+    ListKnowledge,
+}
+
+impl Errand {
+    pub fn call<'a>(&'a self, body: &'a [u8]) -> Call<'a> {
+        match self {
+            Errand::SystemOne => Call::SystemOne(body),
+            Errand::Decisions => Call::Decisions(body),
+            Errand::PutKnowledge(name) => Call::PutKnowledge { name, body },
+            Errand::DeleteKnowledge(name) => Call::DeleteKnowledge { name },
+            Errand::ListKnowledge => Call::ListKnowledge,
+        }
     }
 }
 
 pub enum Routed {
     Answered(Response),
-    ToModel(Encoding),
+    Metrics,
+    ToModel(Errand, Encoding),
 }
 
-/// `routes` is `None` while the model loads.
-pub fn route(head: &Head, routes: Option<&Routes>) -> Routed {
-    let page: Option<fn(&Routes) -> &[u8]> = match head.path.as_str() {
-        "/v1/systemone" => None,
-        "/health" => Some(|_| br#"{"status":"ok"}"#),
-        "/v1/models" => Some(|routes| &routes.models),
-        "/v1/limits" => Some(|routes| &routes.limits),
-        "/v1/info" => Some(|routes| &routes.info),
-        _ => return Routed::Answered(Refusal { status: 404, detail: "Not Found".into() }.into()),
+pub fn draining() -> Refusal {
+    Refusal::new(503, "draining", "The server is shutting down. Send the request again.")
+}
+
+/// `pages` is `None` while the model loads.
+pub fn route(head: &Head, keys: &Keys, pages: Option<&Pages>, is_draining: bool) -> Routed {
+    let refuse = |refusal: Refusal| Routed::Answered(refusal.into());
+    let Some((route, _, methods)) = find(&head.path) else {
+        return refuse(Refusal { status: 404, detail: "Not Found".into() });
     };
-    let methods = if page.is_some() { "GET, HEAD" } else { "POST" };
     if !methods.split(", ").any(|method| method == head.method) {
         let refusal = Refusal { status: 405, detail: "Method Not Allowed".into() };
         return Routed::Answered(Response::from(refusal).with("Allow", methods));
     }
-    Routed::Answered(match (routes, page) {
-        (None, _) => Refusal::new(503, "loading", "The model is still loading. Wait until /health answers 200.").into(),
-        (Some(routes), Some(page)) => Response::ok(page(routes).to_vec()),
-        (Some(_), None) if head.is_multipart => {
-            Refusal::invalid(&[], "unsupported", "This server reads text only: send JSON, not a multipart body.").into()
+    if !matches!(route, Route::Health)
+        && let Err(refusal) = keys.check(head.bearer.as_deref())
+    {
+        return Routed::Answered(Response::from(refusal).with("WWW-Authenticate", "Bearer"));
+    }
+    let page = |body: &[u8]| Routed::Answered(Response::ok(body.into()));
+    let name = || percent_decoded(&head.path[DOCUMENTS.len()..]);
+    let errand = match (route, pages) {
+        (Route::Metrics, _) => return Routed::Metrics,
+        _ if is_draining => return refuse(draining()),
+        (_, None) => {
+            return refuse(Refusal::new(503, "loading", "The model is still loading. Wait until /health answers 200."));
         }
-        (Some(_), None) => match Encoding::named(&head.content_encodings) {
-            Ok(encoding) => return Routed::ToModel(encoding),
-            Err(refusal) => Response::from(refusal).with("Accept-Encoding", "gzip, zstd"),
-        },
-    })
+        (Route::Health, _) => return page(br#"{"status":"ok"}"#),
+        (Route::Models, Some(pages)) => return page(&pages.models),
+        (Route::Limits, Some(pages)) => return page(&pages.limits),
+        (Route::Info, Some(pages)) => return page(&pages.info),
+        (Route::SystemOne, _) => Errand::SystemOne,
+        (Route::Decisions, _) => Errand::Decisions,
+        (Route::Document, _) if head.method == "PUT" => Errand::PutKnowledge(name()),
+        (Route::Document, _) => return Routed::ToModel(Errand::DeleteKnowledge(name()), Encoding::Identity),
+        (Route::Library, _) => return Routed::ToModel(Errand::ListKnowledge, Encoding::Identity),
+    };
+    if head.is_multipart {
+        let message = "This server reads text only: send JSON, not a multipart body.";
+        return refuse(Refusal::invalid(&[], "unsupported", message));
+    }
+    match Encoding::named(&head.content_encodings) {
+        Ok(encoding) => Routed::ToModel(errand, encoding),
+        Err(refusal) => Routed::Answered(Response::from(refusal).with("Accept-Encoding", "gzip, zstd")),
+    }
+}
+
+/// A `%` that starts no escape stays as it is.
+fn percent_decoded(text: &str) -> String {
+    let digit = |byte: &u8| char::from(*byte).to_digit(16);
+    let (mut rest, mut bytes) = (text.as_bytes(), Vec::new());
+    while let [first, after @ ..] = rest {
+        let escaped = match rest {
+            [b'%', high, low, ..] => digit(high).zip(digit(low)).map(|(high, low)| (high * 16 + low) as u8),
+            _ => None,
+        };
+        bytes.push(escaped.unwrap_or(*first));
+        rest = &after[if escaped.is_some() { 2 } else { 0 }..];
+    }
+    String::from_utf8_lossy(&bytes).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    #[test]
+    fn a_name_is_decoded_once_and_a_stray_percent_stays() {
+        assert_eq!(percent_decoded("a%2Eb%2541+%zz%+1%ff%4"), "a.b%41+%zz%+1\u{fffd}%4");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_name_survives_its_escapes(name in ".{0,12}") {
+            prop_assert_eq!(percent_decoded(&name.bytes().map(|byte| format!("%{byte:02x}")).collect::<String>()), name);
+        }
+    }
 }

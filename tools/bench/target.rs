@@ -161,12 +161,13 @@ fn start(
     args: EngineArgs,
     measure: impl FnOnce(&Engine) -> Result<Measured> + Send + 'static,
 ) -> Result<(Client, Measured)> {
-    let server = serve::bind(([127, 0, 0, 1], 0).into(), serve::DEFAULT_QUEUE.into())?;
+    let server = serve::bind(([127, 0, 0, 1], 0).into(), hunch_server::Options::DEFAULT)?;
     let client = Client::new(&format!("http://{}", server.address()))?;
     eprintln!("starting a server at {}", client.url);
     let (on_ready, ready) = std::sync::mpsc::channel();
-    let serving =
-        std::thread::spawn(move || serve::serve(server, &args, move |engine| drop(on_ready.send(measure(engine)))));
+    let serving = std::thread::spawn(move || {
+        crate::service::run(server, &args, &Default::default(), move |engine| drop(on_ready.send(measure(engine))))
+    });
     let Ok(measured) = ready.recv() else {
         serving.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         bail!("the server stopped");

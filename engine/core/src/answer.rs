@@ -1,12 +1,31 @@
 //! Option logits to the response's bytes. All of it is in f64, and nothing is rounded.
 
 use crate::json::Value;
-use crate::request::{Kind, Question};
+use crate::request::{Api, Kind, Question, Request};
 use crate::{Error, Result};
 use alloc::string::ToString;
 use alloc::{format, vec, vec::Vec};
 
-/// The body of a 200. `logits` holds each question's option logits, already divided by its temperature.
+/// What a request cost, in tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// Those of a pack included.
+    pub input_tokens: usize,
+    /// Of a pack that was held.
+    pub cached_tokens: usize,
+    /// Of a pack that was built for this request.
+    pub cache_write_tokens: usize,
+}
+
+/// The body of a 200, in the request's own API. `logits` holds each question's option logits, already divided by
+/// its temperature.
+pub fn body(model: &str, is_demo: bool, request: &Request, logits: &[Vec<f64>], usage: Usage) -> Result<Vec<u8>> {
+    match &request.api {
+        Api::SystemOne => response(model, is_demo, &request.questions, logits, usage.input_tokens),
+    }
+}
+
+/// The same for System One.
 pub fn response(
     model: &str,
     is_demo: bool,

@@ -33,6 +33,19 @@ impl Refusal {
         Refusal { status: 400, detail: Value::object(fields) }
     }
 
+    pub fn is_over_token_limit(&self) -> bool {
+        self.kind() == Some("max_tokens_exceeded")
+    }
+
+    /// The `error_type`, or the first fault's `type`. It never holds a request's text.
+    pub fn kind(&self) -> Option<&str> {
+        match &self.detail {
+            Value::Array(faults) => faults.first()?.get("type"),
+            detail => detail.get("error_type"),
+        }?
+        .as_str()
+    }
+
     pub fn body(&self) -> Vec<u8> {
         format!("{{\"detail\": {}}}", self.detail).into_bytes()
     }
@@ -40,6 +53,9 @@ impl Refusal {
 
 impl From<ParseError> for Refusal {
     fn from(error: ParseError) -> Refusal {
+        if error.is_too_large {
+            return Refusal::max_tokens_exceeded(&format!("The request is too long: {error}. Nothing was cut."));
+        }
         Refusal::usage(400, &format!("The request is not valid JSON: {error}."))
     }
 }

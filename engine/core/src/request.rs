@@ -18,7 +18,17 @@ pub struct Request {
     pub state: Value,
     /// Not blank, and without trailing whitespace.
     pub knowledge: Option<String>,
+    /// Never beside `knowledge`. Whoever holds the documents must put its text there, or refuse the request.
+    pub knowledge_name: Option<String>,
+    pub api: Api,
     pub questions: Vec<Question>,
+}
+
+/// The API that a request came by, which its response must speak too.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Api {
+    #[default]
+    SystemOne,
 }
 
 /// Whatever is absent is null.
@@ -55,18 +65,36 @@ impl Request {
         Request::from_value(json::parse(body)?, served_name)
     }
 
-    pub fn from_value(mut body: Value, served_name: &str) -> Result<Request, Refusal> {
+    pub fn from_value(body: Value, served_name: &str) -> Result<Request, Refusal> {
+        Request::read(body, &[served_name.into()])
+    }
+
+    /// The body of `/v1/systemone`. `names` is the served name and then its aliases.
+    pub fn system_one(body: &[u8], names: &[String]) -> Result<Request, Refusal> {
+        Request::read(json::parse(body)?, names)
+    }
+
+    /// The body of `/v1/decisions`.
+    pub fn decisions(body: &[u8], names: &[String]) -> Result<Request, Refusal> {
+        Request::read(json::parse(body)?, names)
+    }
+
+    /// The 422 for a `knowledge_name` that names no document.
+    pub fn unknown_knowledge() -> Refusal {
+        let message = "No document has this name. PUT it to /v1/knowledge/NAME, or send its text as `knowledge`.";
+        Refusal::invalid(&["knowledge_name".into()], "unknown_knowledge", message)
+    }
+
+    fn read(mut body: Value, names: &[String]) -> Result<Request, Refusal> {
         if !matches!(body, Value::Object(_)) {
             return Err(Refusal::invalid(&[], "dict_type", &must_be("The request", "an object", &body)));
         }
         check_nesting(&body)?;
         let mut faults = Faults::default();
-        let request = Request {
-            model: faults.model(body.take("model"), served_name),
-            state: faults.state(&mut body),
-            knowledge: faults.knowledge(body.take("knowledge"), body.take("knowledge_name")),
-            questions: faults.questions(&mut body),
-        };
+        let (model, state) = (faults.model(body.take("model"), names), faults.state(&mut body));
+        let (knowledge, knowledge_name) = faults.knowledge(&mut body);
+        let questions = faults.questions(&mut body);
+        let request = Request { model, state, knowledge, knowledge_name, api: Api::SystemOne, questions };
         for field in ["images", "files", "assets"] {
             if !body.take(field).is_falsy() {
                 faults.add(&[Field(field)], "unsupported", "This server reads text only.");
@@ -180,10 +208,11 @@ impl Faults {
         fits
     }
 
-    fn model(&mut self, model: Value, served_name: &str) -> Option<String> {
+    fn model(&mut self, model: Value, names: &[String]) -> Option<String> {
         let model = self.optional_string("model", model)?;
-        if !model.starts_with("jev-") && !model.eq_ignore_ascii_case(served_name) {
-            let message = format!("This server has only `{served_name}`, which also answers to any `jev-*` name.");
+        if !model.starts_with("jev-") && !names.iter().any(|name| model.eq_ignore_ascii_case(name)) {
+            let message =
+                format!("This server has one model, which answers to `{}` and any `jev-*` name.", names.join("`, `"));
             self.add(&[Field("model")], "unknown_model", &message);
         }
         Some(model)
@@ -198,22 +227,19 @@ impl Faults {
         state
     }
 
-    fn knowledge(&mut self, text: Value, name: Value) -> Option<String> {
-        let text = self.optional_string("knowledge", text);
-        if self.optional_string("knowledge_name", name).is_some() {
-            let (kind, message) = match text {
-                Some(_) => ("value_error", "Only one of `knowledge` and `knowledge_name` may be sent."),
-                None => ("unknown_knowledge", "No document has this name. Send its text as `knowledge`."),
-            };
-            self.add(&[Field("knowledge_name")], kind, message);
+    fn knowledge(&mut self, body: &mut Value) -> (Option<String>, Option<String>) {
+        let [text, name] = ["knowledge", "knowledge_name"].map(|field| self.optional_string(field, body.take(field)));
+        let Some(mut text) = text else { return (None, name) };
+        if name.is_some() {
+            let message = "Only one of `knowledge` and `knowledge_name` may be sent.";
+            self.add(&[Field("knowledge_name")], "value_error", message);
         }
-        let mut text = text?;
         // Python's rstrip, which also takes the four ASCII separators.
         text.truncate(text.trim_end_matches(|c: char| c.is_whitespace() || ('\x1c'..='\x1f').contains(&c)).len());
         if text.is_empty() {
             self.add(&[Field("knowledge")], "value_error", "`knowledge` is blank. Leave it out, or send null.");
         }
-        Some(text)
+        (Some(text), None)
     }
 
     fn questions(&mut self, body: &mut Value) -> Vec<Question> {

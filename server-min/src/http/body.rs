@@ -7,15 +7,22 @@ use hunch_core::refusal::Refusal;
 /// For a chunk's size and extensions, or one trailer.
 const MAX_LINE_BYTES: usize = 4096;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Next {
-    Data { left: usize, is_chunk: bool },
+    Data {
+        left: usize,
+        is_chunk: bool,
+    },
     ChunkSize,
     ChunkEnd,
-    Trailer { bytes_so_far: usize },
+    Trailer {
+        bytes_so_far: usize,
+    },
+    #[default]
     Nothing,
 }
 
+#[derive(Default)]
 pub struct Body {
     /// Grows with what arrives, never with what is announced.
     pub bytes: Vec<u8>,
@@ -23,13 +30,13 @@ pub struct Body {
 }
 
 impl Body {
-    pub fn new(framing: Framing) -> Result<Body, Refusal> {
-        let next = match framing {
+    pub fn announce(&mut self, framing: Framing) -> Result<(), Refusal> {
+        self.next = match framing {
             Framing::Length(0) => Next::Nothing,
             Framing::Length(length) => Next::Data { left: within_limit(length, "")?, is_chunk: false },
             Framing::Chunked => Next::ChunkSize,
         };
-        Ok(Body { bytes: Vec::new(), next })
+        Ok(())
     }
 
     pub fn is_complete(&self) -> bool {

@@ -22,6 +22,8 @@ pub struct Head {
     /// In lower case, in the order applied.
     pub content_encodings: Vec<String>,
     pub is_multipart: bool,
+    /// The key of the only `Authorization` field.
+    pub bearer: Option<Vec<u8>>,
 }
 
 impl Head {
@@ -42,10 +44,11 @@ impl Head {
     }
 
     fn interpret(request: &httparse::Request) -> Result<Head, Refusal> {
-        // Every header read here is a list of words, which may be spread over several fields.
-        let list = |name: &str| -> Vec<String> {
-            let fields = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case(name));
-            let words = fields.flat_map(|header| header.value.split(|&byte| byte == b','));
+        let fields =
+            |name: &'static str| request.headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
+        // A list of words may be spread over several fields.
+        let list = |name| -> Vec<String> {
+            let words = fields(name).flat_map(|header| header.value.split(|&byte| byte == b','));
             words.map(|word| String::from_utf8_lossy(word.trim_ascii()).to_ascii_lowercase()).collect()
         };
         let is_http_1_1 = request.version == Some(1);
@@ -55,16 +58,27 @@ impl Head {
         }
         let connection = list("connection");
         let asks = |option: &str| connection.iter().any(|word| word == option);
+        let framing = framing(&list("transfer-encoding"), &list("content-length"))?;
         Ok(Head {
             method: request.method.unwrap_or_default().into(),
             path: path_of(request.path.unwrap_or_default()).into(),
-            framing: framing(&list("transfer-encoding"), &list("content-length"))?,
-            keeps_alive: !asks("close") && (is_http_1_1 || asks("keep-alive")),
+            framing,
+            // HTTP/1.0 has no chunks, so a proxy in front may have cut the stream elsewhere.
+            keeps_alive: !asks("close") && (is_http_1_1 || asks("keep-alive") && framing != Framing::Chunked),
             expects_continue: is_http_1_1 && expectations.iter().any(|word| !word.is_empty()),
             content_encodings: list("content-encoding"),
             is_multipart: list("content-type").iter().any(|word| word.starts_with("multipart/")),
+            bearer: match fields("authorization").collect::<Vec<_>>()[..] {
+                [only] => bearer(only.value),
+                _ => None,
+            },
         })
     }
+}
+
+fn bearer(authorization: &[u8]) -> Option<Vec<u8>> {
+    let (scheme, key) = authorization.split_at_checked("bearer ".len())?;
+    scheme.eq_ignore_ascii_case(b"bearer ").then(|| key.trim_ascii().into())
 }
 
 fn path_of(target: &str) -> &str {

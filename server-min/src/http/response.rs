@@ -1,4 +1,4 @@
-//! A response and its bytes on the wire. Every body is JSON.
+//! A response and its bytes on the wire.
 
 use hunch_core::refusal::Refusal;
 
@@ -8,14 +8,19 @@ pub const OPENING: &str = "HTTP/1.1 ";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Response {
     pub status: u16,
+    content_type: &'static str,
     /// No value comes from a request.
     pub headers: Vec<(&'static str, String)>,
     pub body: Vec<u8>,
 }
 
 impl Response {
-    pub fn ok(body: Vec<u8>) -> Response {
-        Response { status: 200, headers: Vec::new(), body }
+    pub fn ok(json: Vec<u8>) -> Response {
+        Response::of("application/json", json)
+    }
+
+    pub fn of(content_type: &'static str, body: Vec<u8>) -> Response {
+        Response { status: 200, content_type, headers: Vec::new(), body }
     }
 
     pub fn with(mut self, name: &'static str, value: impl Into<String>) -> Response {
@@ -26,9 +31,10 @@ impl Response {
     /// The head, from just after [`OPENING`] to its blank line.
     pub(super) fn head(&self, keeps_alive: bool) -> String {
         let mut head = format!(
-            "{} {}\r\nContent-Type: application/json\r\nContent-Length: {}\r\nConnection: {}\r\n",
+            "{} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: {}\r\n",
             self.status,
             reason(self.status),
+            self.content_type,
             self.body.len(),
             if keeps_alive { "keep-alive" } else { "close" },
         );
@@ -41,7 +47,7 @@ impl Response {
 
 impl From<Refusal> for Response {
     fn from(refusal: Refusal) -> Response {
-        let response = Response { status: refusal.status, headers: Vec::new(), body: refusal.body() };
+        let response = Response { status: refusal.status, ..Response::ok(refusal.body()) };
         if matches!(refusal.status, 503 | 529) { response.with("Retry-After", "1") } else { response }
     }
 }
@@ -50,6 +56,7 @@ fn reason(status: u16) -> &'static str {
     match status {
         200 => "OK",
         400 => "Bad Request",
+        401 => "Unauthorized",
         404 => "Not Found",
         405 => "Method Not Allowed",
         408 => "Request Timeout",

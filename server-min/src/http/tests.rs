@@ -37,12 +37,15 @@ impl Peer {
     fn wait(&mut self, time: Duration) {
         self.now += time;
         loop {
-            match self.connection.poll(self.now) {
+            match self.connection.poll(self.now, |head| head.path != "/unwanted") {
                 Some(Ok(message)) => {
                     self.connection.respond(&Response::ok(message.body.clone()), self.now);
                     self.messages.push(message);
                 }
-                Some(Err(refusal)) => self.connection.respond(&refusal.into(), self.now),
+                Some(Err(refusal)) => {
+                    self.connection.interrupt();
+                    self.connection.respond(&refusal.into(), self.now);
+                }
                 None => {}
             }
             let bytes = self.connection.output().len();
@@ -204,13 +207,13 @@ fn a_pass_may_take_any_time_but_its_reader_may_not() {
     let start = Instant::now();
     let mut connection = Connection::new(start);
     connection.receive("GET / HTTP/1.1\r\n\r\n".repeat(5000).as_bytes(), start);
-    assert!(connection.poll(start).is_some());
+    assert!(connection.poll(start, |_| true).is_some());
     assert!(!connection.wants_input());
     let later = start + 100 * IDLE;
-    assert!(connection.poll(later).is_none() && !connection.is_closed());
+    assert!(connection.poll(later, |_| true).is_none() && !connection.is_closed());
     connection.respond(&Response::ok(b"{}".into()), later);
-    assert!(connection.poll(later).is_none(), "the next request waits until this response has left");
-    assert!(connection.poll(later + STALL).is_none() && connection.is_closed());
+    assert!(connection.poll(later, |_| true).is_none(), "the next request waits until this response has left");
+    assert!(connection.poll(later + STALL, |_| true).is_none() && connection.is_closed());
 }
 
 /// A body, with the sizes of its chunks if it is sent in chunks.

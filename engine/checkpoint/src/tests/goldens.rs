@@ -41,6 +41,8 @@ fn unchecked(text: &str) -> Request {
     let Value::Object(questions) = body.take("questions") else { panic!("{text}") };
     let knowledge = body.take("knowledge").as_str().map(|text| text.trim_end().into());
     Request {
+        knowledge_name: None,
+        api: Default::default(),
         model: None,
         state: body.take("state"),
         knowledge,

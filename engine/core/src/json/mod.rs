@@ -3,7 +3,7 @@
 mod parse;
 mod write;
 
-pub use parse::{ParseError, parse, parse_records};
+pub use parse::{ParseError, parse, parse_records, parsed_bytes};
 
 use alloc::borrow::Cow;
 use alloc::string::{String, ToString};

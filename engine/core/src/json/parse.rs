@@ -6,6 +6,9 @@ use core::fmt;
 
 /// Bounds the recursion. A request has its own, lower limit.
 const MAX_DEPTH: usize = 128;
+/// A value takes some 30 times the two bytes that can spell it. This is twice the tokens of the longest request that
+/// any model reads.
+const MAX_VALUES: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ParseError {
@@ -15,6 +18,8 @@ pub struct ParseError {
     pub column: usize,
     /// The fault is not confined to this text: it stops inside a value, or is in another encoding.
     pub runs_on: bool,
+    /// The text may be JSON, but it has too many values.
+    pub is_too_large: bool,
 }
 
 impl fmt::Display for ParseError {
@@ -42,7 +47,7 @@ pub fn parse_records(bytes: &[u8]) -> Result<Vec<(usize, Value)>, ParseError> {
     let mut record = |parser: &mut Parser| {
         parser.next_token();
         line += parser.text[counted..parser.at].matches('\n').count();
-        counted = parser.at;
+        (counted, parser.values) = (parser.at, 0);
         Ok((line, parser.value(0)?))
     };
     let mut records = Vec::new();
@@ -55,16 +60,23 @@ pub fn parse_records(bytes: &[u8]) -> Result<Vec<(usize, Value)>, ParseError> {
     Ok(records)
 }
 
+/// An estimate, on the high side, of the memory that the value of `bytes` holds.
+pub fn parsed_bytes(bytes: &[u8]) -> usize {
+    let values = bytes.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
+    bytes.len() + 128 * values.min(MAX_VALUES)
+}
+
 fn error_at(bytes: &[u8], at: usize, cause: String) -> ParseError {
     let lines = || bytes[..at].rsplit(|&byte| byte == b'\n');
     let characters = lines().next().unwrap_or_default().iter().filter(|&&byte| byte & 0xc0 != 0x80).count();
-    ParseError { cause, line: lines().count(), column: characters + 1, runs_on: at == bytes.len() }
+    ParseError { cause, line: lines().count(), column: characters + 1, runs_on: at == bytes.len(), is_too_large: false }
 }
 
 struct Parser<'a> {
     text: &'a str,
     /// Always on a character boundary.
     at: usize,
+    values: usize,
 }
 
 impl<'a> Parser<'a> {
@@ -72,13 +84,13 @@ impl<'a> Parser<'a> {
         let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
         if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, 1..=127, ..] | [1..=127, 0, ..]) {
             let cause = "expected UTF-8 but found what looks like UTF-16".into();
-            return Err(ParseError { cause, line: 1, column: 1, runs_on: true });
+            return Err(ParseError { cause, line: 1, column: 1, runs_on: true, is_too_large: false });
         }
         let text = core::str::from_utf8(bytes).map_err(|error| {
             let at = error.valid_up_to();
             error_at(bytes, at, format!("expected UTF-8 but found the byte 0x{:02x}", bytes[at]))
         })?;
-        Ok(Parser { text, at: 0 })
+        Ok(Parser { text, at: 0, values: 0 })
     }
 
     fn error(&self, cause: String) -> ParseError {
@@ -120,6 +132,11 @@ impl<'a> Parser<'a> {
 
     fn value(&mut self, depth: usize) -> Result<Value, ParseError> {
         let first = self.next_token();
+        self.values += 1;
+        if self.values > MAX_VALUES {
+            let error = self.error(format!("it passes the limit of {MAX_VALUES} JSON values"));
+            return Err(ParseError { is_too_large: true, ..error });
+        }
         if ["NaN", "Infinity", "-Infinity"].iter().any(|word| self.text[self.at..].starts_with(word)) {
             return Err(self.error("expected a finite number but found NaN or Infinity".into()));
         }

@@ -74,7 +74,6 @@ fn each_fault_has_its_place_and_type() {
         (with("questions", json!({})), "body.questions too_short"),
         (with("questions", json!({"": {"type": "noul", "instructions": "i"}})), "body.questions. too_short"),
         (with("knowledge", json!(" \n")), "body.knowledge value_error"),
-        (with("knowledge_name", json!("n")), "body.knowledge_name unknown_knowledge"),
         (with("images", json!(["data:"])), "body.images unsupported"),
         (with("files", json!(["f"])), "body.files unsupported"),
         (with("assets", json!({"a": {}})), "body.assets unsupported"),
