@@ -1,0 +1,293 @@
+"""Measures how a `hunch serve` of its own schedules requests, each figure beside its baseline from the same run.
+
+    python3 tools/load/measure.py --model FOLDER --out load.json [-- FLAGS OF SERVE]
+
+The exit status is 1 if a part failed or found a wrong answer. A missed target is only reported.
+"""
+
+import argparse
+import json
+import math
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import cycle, takewhile
+from pathlib import Path
+from typing import Any
+
+from options import Options, positive
+from serving import Client, Reply, Server
+from texts import Texts, encode
+
+Facts = dict[str, Any]
+
+SHORT_P95_TARGET_MS = 40
+THROUGHPUT_TARGET = 0.9
+PACK_TARGET = 1.25
+MOST_PACKS_TO_EVICT_WITH = 32
+
+
+def percentile(values: Iterable[float], share: float) -> float:
+    ranked = sorted(values)
+    return round(ranked[math.ceil(share * len(ranked)) - 1], 2)
+
+
+def latency(replies: Sequence[Reply]) -> Facts:
+    times = [reply.ms for reply in replies]
+    return {
+        "requests": len(replies),
+        "rows": statistics.median_low(reply.rows for reply in replies),
+        "p50_ms": percentile(times, 0.5),
+        "p95_ms": percentile(times, 0.95),
+        "max_ms": percentile(times, 1),
+        "backend_p50_ms": percentile((reply.backend_ms for reply in replies), 0.5),
+    }
+
+
+def for_seconds(seconds: float, bodies: Sequence[bytes]) -> Iterator[bytes]:
+    deadline = time.perf_counter() + seconds
+    yield bodies[0]
+    yield from takewhile(lambda _: time.perf_counter() < deadline, cycle([*bodies[1:], bodies[0]]))
+
+
+class Run:
+    def __init__(self, server: Server, sizes: argparse.Namespace) -> None:
+        self.server, self.sizes, self.texts = server, sizes, Texts(sizes.model)
+        [probe] = self.in_turn([encode(self.texts.plain(10))])
+        self.template_rows = probe.rows - 10
+
+    def of_rows(self, rows: int) -> Facts:
+        if rows <= self.template_rows:
+            raise ValueError(f"no request has {rows} rows: the template alone takes {self.template_rows}")
+        return self.texts.plain(rows - self.template_rows)
+
+    def of_any_length(self, questions: int) -> Facts:
+        """As many in each octave, up to the baseline's length."""
+        tokens = round(2 ** self.texts.random.uniform(4, math.log2(self.sizes.baseline_rows)))
+        return self.texts.varied(tokens, questions)
+
+    def in_turn(self, bodies: Iterable[bytes]) -> list[Reply]:
+        with Client(self.server.port) as client:
+            return [client.ask(body) for body in bodies]
+
+    def at_once(self, clients: Sequence[Iterable[bytes]]) -> list[list[Reply]]:
+        with ThreadPoolExecutor(len(clients)) as pool:
+            return list(pool.map(self.in_turn, clients))
+
+    @cached_property
+    def long_alone(self) -> tuple[bytes, Reply]:
+        body = encode(self.of_rows(self.sizes.long_rows))
+        return body, self.in_turn([body])[0]
+
+    def bits(self) -> Facts:
+        """Varied requests alone, and then from many clients at once in two orders."""
+        documents = [self.texts.words(max(self.sizes.pack_tokens // share, 1)) for share in (23, 61)]
+        with Client(self.server.port) as client:
+            client.register("bits", documents[0])
+        sources: list[Facts] = [{}, {"knowledge_name": "bits"}, {}, {"knowledge": documents[1]}]
+        kinds = {}
+        for index in range(2 * self.sizes.clients):
+            source, questions = sources[index % 4], (1, 3, 1, 6)[index // 4 % 4]
+            kind = f"{'one_question' if questions == 1 else 'several'}_{'pack' if source else 'no_pack'}"
+            kinds[encode(self.of_any_length(questions), **source)] = kind
+        alone = dict(zip(kinds, self.in_turn(kinds), strict=True))
+        tallies = {kind: {"compared": 0, "merged": 0, "different": 0} for kind in sorted(set(kinds.values()))}
+        for _ in range(2):
+            order = self.texts.random.sample(list(kinds), len(kinds))
+            clients = [order[first :: self.sizes.clients] for first in range(self.sizes.clients)]
+            for bodies, replies in zip(clients, self.at_once(clients), strict=True):
+                for body, reply in zip(bodies, replies, strict=True):
+                    tally = tallies[kinds[body]]
+                    tally["compared"] += 1
+                    tally["merged"] += reply.merged > 1
+                    tally["different"] += reply.body != alone[body].body
+        distinct = len({json.dumps(json.loads(reply.body)["answers"]) for reply in alone.values()})
+        return {
+            "requests": len(alone),
+            "distinct_answers": distinct,
+            **tallies,
+            "correct": distinct == len(alone)
+            and all(reply.merged == 1 for reply in alone.values())
+            and all(tally["merged"] and not tally["different"] for tally in tallies.values()),
+        }
+
+    def short(self) -> Facts:
+        """A short request alone, and then while two clients keep a long one running and another waiting."""
+        bodies = [encode(self.of_rows(self.sizes.short_rows)) for _ in range(self.sizes.samples)]
+        alone = self.in_turn(bodies)
+        long_body, long_alone = self.long_alone
+        finished = threading.Event()
+
+        def paced() -> Iterator[bytes]:
+            # Sent back to back, each would arrive at the same point of a step.
+            for body in cycle(bodies):
+                if finished.wait(self.texts.random.uniform(0, 2 * self.sizes.pause_ms / 1e3)):
+                    return
+                yield body
+
+        with ThreadPoolExecutor(1) as pool:
+            asking = pool.submit(self.in_turn, paced())
+            try:
+                longs = sum(self.at_once([[long_body] * self.sizes.long_rounds] * 2), [])
+            finally:
+                finished.set()
+        shorts = asking.result()
+        different = sum(reply.body != first.body for reply, first in zip(shorts, cycle(alone)))
+        different += sum(reply.body != long_alone.body for reply in longs)
+        began, ended = min(reply.began for reply in longs), max(reply.ended for reply in longs)
+        loaded = latency([reply for reply in shorts if began < reply.began < ended])
+        return {
+            "alone": latency(alone),
+            "beside_long": loaded,
+            "long_alone": latency([long_alone]),
+            "long_finished": len(longs),
+            "long_every_ms": round((ended - began) * 1e3 / len(longs), 1),
+            "different": different,
+            "correct": not different,
+            "target_met": loaded["p95_ms"] < SHORT_P95_TARGET_MS,
+        }
+
+    def throughput(self) -> Facts:
+        """Rows a second as the clients see them, against the engine's own in one request's pass."""
+        single = self.in_turn(for_seconds(self.sizes.seconds / 2, [encode(self.of_rows(self.sizes.baseline_rows))]))
+        baseline = statistics.median(reply.rows / reply.backend_ms * 1e3 for reply in single)
+
+        def rate(make: Callable[[], Facts]) -> Facts:
+            clients = [[encode(make()) for _ in range(16)] for _ in range(self.sizes.clients)]
+            replies = sum(self.at_once([for_seconds(self.sizes.seconds, bodies) for bodies in clients]), [])
+            seconds = max(reply.ended for reply in replies) - min(reply.began for reply in replies)
+            rows_per_second = sum(reply.rows for reply in replies) / seconds
+            return latency(replies) | {
+                "requests_per_pass": round(len(replies) / sum(1 / reply.merged for reply in replies), 2),
+                "rows_per_second": round(rows_per_second),
+                "of_baseline": round(rows_per_second / baseline, 3),
+            }
+
+        short = rate(lambda: self.of_rows(self.sizes.short_rows))
+        mixed = rate(lambda: self.of_any_length(self.texts.random.choice([1, 1, 2, 4])))
+        return {
+            "baseline": latency(single) | {"rows_per_second": round(baseline)},
+            "short": short,
+            "mixed": mixed,
+            "target_met": min(short["of_baseline"], mixed["of_baseline"]) >= THROUGHPUT_TARGET,
+        }
+
+    def packs(self) -> Facts:
+        """The same requests with no knowledge, with it inline and with it by name, taking turns."""
+        document = self.texts.words(self.sizes.pack_tokens)
+        sources: dict[str, Facts] = {"none": {}, "inline": {"knowledge": document}, "named": {"knowledge_name": "doc"}}
+        requests = [self.of_rows(self.sizes.short_rows) for _ in range(self.sizes.samples)]
+        with Client(self.server.port) as client:
+            built = client.register("doc", document)
+            turns = self.in_turn([encode(request, **source) for request in requests for source in sources.values()])
+            none, inline, named = turns[0::3], turns[1::3], turns[2::3]
+            # When no more packs are held than were built since, the document's is gone.
+            for others in range(1, MOST_PACKS_TO_EVICT_WITH + 1):
+                client.ask(encode(requests[0], knowledge=self.texts.words(self.sizes.pack_tokens)))
+                if self.server.metric("hunch_packs_held") <= others:
+                    break
+            else:
+                raise RuntimeError(f"{others} more packs evicted nothing: lower --pack-memory")
+            again = [client.ask(encode(request, **sources["named"])) for request in requests[:4]]
+        times = {name: latency(replies) for name, replies in zip(sources, (none, inline, named), strict=True)}
+        ratios = {name: round(times[name]["p50_ms"] / times["none"]["p50_ms"], 3) for name in ("inline", "named")}
+        checks = {
+            "held": all(reply.pack == "held" for reply in inline + named),
+            "changes_the_answer": all(
+                json.loads(a.body)["answers"] != json.loads(b.body)["answers"] for a, b in zip(none, named, strict=True)
+            ),
+            "inline_equals_named": all(a.body == b.body for a, b in zip(inline, named, strict=True)),
+            "rebuilt": again[0].pack == "built",
+            "rebuilt_equals_held": all(a.body == b.body for a, b in zip(again, named, strict=False)),
+        }
+        return {
+            "pack_tokens": json.loads(built.body)["pack_tokens"],
+            "build_ms": round(built.ms, 1),
+            "rebuild_and_answer_ms": round(again[0].ms, 1),
+            "packs_to_evict_it": others,
+            **times,
+            "times_none": ratios,
+            **checks,
+            "correct": all(checks.values()),
+            "target_met": max(ratios.values()) <= PACK_TARGET,
+        }
+
+    def leaving(self) -> Facts:
+        """A long request is abandoned early. Whatever of it still runs delays the long request that follows."""
+        body, alone = self.long_alone
+        with Client(self.server.port) as client:
+            client.connection.request("POST", "/v1/systemone", body)
+            time.sleep((alone.ms - alone.backend_ms * 0.8) / 1e3)
+        [following] = self.in_turn([body])
+        remaining_ms, delay_ms = alone.backend_ms * 0.8, following.ms - alone.ms
+        return {
+            "alone_ms": round(alone.ms, 1),
+            "following_ms": round(following.ms, 1),
+            "delay_ms": round(delay_ms, 1),
+            "delay_if_it_ran_on_ms": round(remaining_ms, 1),
+            "correct": following.body == alone.body,
+            "target_met": delay_ms < remaining_ms / 10,
+        }
+
+
+PARTS = {part.__name__: part for part in (Run.bits, Run.short, Run.throughput, Run.packs, Run.leaving)}
+
+
+def parse_arguments() -> argparse.Namespace:
+    options = Options(__doc__, "HUNCH_LOAD_")
+    options.flag("--model", Path, None, "the model's folder", "HUNCH_MODEL")
+    options.flag("--parts", lambda text: text.split(","), ",".join(PARTS), "which to run")
+    options.flag("--short-rows", positive, 288, "a short request")
+    options.flag("--long-rows", positive, 32_700, "a long request")
+    options.flag("--baseline-rows", positive, 4128, "the request that sets the engine's rate, and the mix's longest")
+    options.flag("--pack-tokens", positive, 12_288, "the document")
+    options.flag("--pack-memory", str, "2GiB", "for the server: room for a few such packs, so that one is evicted soon")
+    options.flag("--clients", positive, 16, "at once")
+    options.flag("--samples", positive, 40, "short requests for each baseline")
+    options.flag("--long-rounds", positive, 2, "long requests from each of two clients")
+    options.flag("--pause-ms", positive, 50, "the mean pause between short requests beside the long ones")
+    options.flag("--seconds", float, 4, "for each rate")
+    options.add_argument("flags", nargs="*", help="after --: more flags for `hunch serve`")
+    arguments = options.parse_args()
+    if arguments.model is None or not (arguments.model / "tokenizer.json").is_file():
+        options.error("--model must be a model's folder; `hunch fetch` prints one")
+    if unknown := set(arguments.parts) - set(PARTS):
+        options.error(f"no part is named {' or '.join(sorted(unknown))}; the parts are {', '.join(PARTS)}")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    results: dict[str, Facts] = {}
+
+    def record(name: str, facts: Facts) -> None:
+        results[name] = facts
+        print(name, json.dumps(facts, default=str), flush=True)
+        if arguments.out:
+            arguments.out.write_text(json.dumps(results, indent=1, default=str) + "\n")
+
+    with Server(
+        arguments.binary, arguments.model, ["--pack-memory", arguments.pack_memory, *arguments.flags]
+    ) as server:
+        sizes = {name: value for name, value in vars(arguments).items() if not isinstance(value, Path | None)}
+        record("setup", server.info() | sizes)
+        run = Run(server, arguments)
+        for name in arguments.parts:
+            began = time.perf_counter()
+            try:
+                facts = PARTS[name](run)
+            except Exception as error:
+                facts = {"correct": False, "failed": repr(error), "server_said": server.last_words()}
+            record(name, facts | {"seconds": round(time.perf_counter() - began, 1)})
+    return 0 if all(facts.get("correct", True) for facts in results.values()) else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (OSError, RuntimeError) as error:
+        sys.exit(f"error: {error}")
