@@ -1,0 +1,51 @@
+"""tools/load at a size that a CPU can afford. No time is judged here."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.fixture
+def tool(root, binary, tmp_path):
+    def run(name, *flags, status=0):
+        out = tmp_path / "results.json"
+        command = [sys.executable, root / "tools/load" / name, "--binary", binary, "--out", out, *flags]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+        assert done.returncode == status, done.stdout + done.stderr
+        return json.loads(out.read_text())
+
+    return run
+
+
+SIZES = "--short-rows 150 --baseline-rows 400 --pack-tokens 1000 --pack-memory 1MiB --samples 5 --seconds 0.2".split()
+ON_THE_CPU = ["--", "--device", "cpu", "--threads", "1"]
+
+
+def test_every_part_is_measured_and_finds_the_same_bits(tool, model):
+    results = tool("measure.py", "--model", model, *SIZES, "--long-rows", "4000", "--pause-ms", "5", *ON_THE_CPU)
+    assert results["setup"]["card"]
+    assert all(results[part]["correct"] for part in ("bits", "short", "packs", "leaving"))
+    assert (results["short"]["alone"]["rows"], results["short"]["long_alone"]["rows"]) == (150, 4000)
+    assert results["short"]["long_finished"] == 4
+    assert results["throughput"]["baseline"]["rows"] == 400
+    assert results["throughput"]["short"]["requests_per_pass"] > 1
+    assert results["packs"]["pack_tokens"] >= 1000
+
+
+def test_a_part_that_fails_is_reported_and_the_next_runs(tool, model):
+    flags = ["--parts", "leaving,packs", "--long-rows", "40000"]
+    results = tool("measure.py", "--model", model, *SIZES, *flags, *ON_THE_CPU, status=1)
+    assert "max_tokens_exceeded" in results["leaving"]["failed"]
+    assert results["packs"]["correct"]
+
+
+def test_a_soak_gets_no_wrong_lost_or_crossed_answer(tool):
+    requests = os.environ.get("HUNCH_SOAK_REQUESTS", "4000")
+    results = tool("soak.py", "--requests", requests)
+    assert results["faults"] == []
+    assert results["requests"] >= int(requests)
+    assert len(results["kinds"]) == 11, results["kinds"]
+    assert results["merged"] and results["pipelined"] and results["pack_builds"] > 24
