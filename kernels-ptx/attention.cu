@@ -50,7 +50,7 @@ INLINE void fetch_keys(const AttentionParams& p, KeyCursor<KEYS>& ahead, int sta
     const bf16* const from =
         p.keys_values + (size_t(ahead.row + key) * 2 * p.key_heads + blockIdx.y) * HEAD + 8 * piece;
     byte* const to = shared_memory() + stage * STAGE_BYTES + swizzled<128>(key, piece);
-    ahead.advance(p.segments);
+    ahead.advance(p);
 #pragma unroll
     for (int quarter = 0; quarter < 4; quarter++) {
         copy_async(to + QUARTER_BYTES * quarter, from + 64 * quarter, wanted);

@@ -1,7 +1,7 @@
 // What both forms of gated attention share: the queries' way in, the walk over the keys, the softmax and the way out.
 //
 //   in   projected    [panel rows, query heads x (query 256, gate 256) | keys | values]  bf16
-//        keys_values  [pass rows, keys | values]                                         bf16, from store_keys
+//        keys_values  [pages, keys | values]                                             bf16, from store_keys
 //   out  mixed        [panel rows, query heads x 256]                                    bf16
 //
 // A block owns 128 queries that share a key head, 16 a warp. It meets the keys a tile at a time, counted from each
@@ -129,17 +129,17 @@ struct KeyCursor {
 
     INLINE KeyCursor(const AttentionParams& p, const AttentionTile& tile, const SegmentEntry& segment) {
         const int last_row = min((tile.first_query + ATTENTION_TILE_QUERIES - 1) / group_of(p), tile.rows - 1);
-        row = segment.first_row, parent = segment.parent;
+        row = segment.first_row + p.layer * segment.layer_rows, parent = segment.parent;
         visible.keys = segment.causal ? tile.offset + last_row + 1 : segment.rows;
         visible.first_key = segment.causal ? 0 : NOT_CAUSAL;
     }
 
-    INLINE void advance(const SegmentEntry* segments) {
+    INLINE void advance(const AttentionParams& p) {
         row += KEYS, visible.keys = max(visible.keys - KEYS, 0), visible.first_key += KEYS;
         if (visible.keys == 0 && parent != NO_PARENT) {
-            const SegmentEntry segment = segments[parent];
-            row = segment.first_row, parent = segment.parent, visible.keys = segment.rows,
-            visible.first_key = NOT_CAUSAL;
+            const SegmentEntry segment = p.segments[parent];
+            row = segment.first_row + p.layer * segment.layer_rows, parent = segment.parent,
+            visible.keys = segment.rows, visible.first_key = NOT_CAUSAL;
         }
     }
 };

@@ -49,9 +49,21 @@ INLINE const byte* block_address(const byte* rows, int block, int k) {
 INLINE int conv_channels(const DeltaParams& p) { return (2 * p.key_heads + p.value_heads) * WIDTH; }
 INLINE int projected_stride(const DeltaParams& p) { return conv_channels(p) + p.value_heads * WIDTH; }
 
-// Eight channels of a row before the convolution, named as in params.h.
+// A slot holds a state in FP32, and then the three rows before the convolution that it ended with.
+INLINE float* slot_state(const DeltaParams& p, int slot) {
+    return reinterpret_cast<float*>(
+        p.pages + uint64_t(uint32_t(slot < p.first_pack_page ? slot : slot + p.layer_pages)) * uint32_t(p.page_bytes));
+}
+
+INLINE bf16* slot_rows(const DeltaParams& p, int slot) {
+    return reinterpret_cast<bf16*>(slot_state(p, slot) + p.value_heads * WIDTH * WIDTH);
+}
+
+// Eight channels of a row before the convolution, named as in params.h. Most callers know that it is not a saved one.
+template <bool MAY_BE_SAVED = true>
 INLINE uint4 load_named_row(const DeltaParams& p, int name, int channel) {
-    const bf16* const row = name >= 0 ? p.projected + size_t(name) * projected_stride(p)
-                                      : p.saved_rows + ptrdiff_t(FIRST_SAVED_ROW - name) * conv_channels(p);
+    const bf16* row = p.projected + size_t(name) * projected_stride(p);
+    if (MAY_BE_SAVED && name <= FIRST_SAVED_ROW)
+        row = slot_rows(p, (FIRST_SAVED_ROW - name) >> 2) + ((FIRST_SAVED_ROW - name) & 3) * conv_channels(p);
     return name == ZERO_ROW ? uint4{} : load<uint4>(row + channel);
 }

@@ -50,9 +50,10 @@ struct Window {
     INLINE int name(int r) const { return first_row + r < rows ? panel_row + first_row + r : ZERO_ROW; }
 
     INLINE void fetch(const DeltaParams& p, int head, uint4 (&x)[7]) const {
+        const int channel = head * WIDTH + threadIdx.x % 16 * 8;
 #pragma unroll
         for (int r = 0; r < 7; r++)
-            x[r] = load_named_row(p, r < 3 ? before[r] : name(r - 3), head * WIDTH + threadIdx.x % 16 * 8);
+            x[r] = r < 3 ? load_named_row(p, before[r], channel) : load_named_row<false>(p, name(r - 3), channel);
     }
 
     // Rows past the chunk's end are left to the caller.

@@ -1,8 +1,8 @@
 // What both forms of Gated DeltaNet's sequential part share. It carries the state through a span's chunks (delta.cuh).
 //
-//   in   the records and values of delta_prepare; states[slot_in]
+//   in   the records and values of delta_prepare; slot_in
 //   out  mixed  [rows, value heads x 128]  bf16, before the gated norm
-//        states[slot_out], saved_rows[slot_out]: what the span's continuation or children start from
+//        slot_out: what the span's continuation or children start from
 //
 // Value columns are independent, so a warp owns a slice of 16 and keeps their state, transposed, in FP32 registers.
 // Each product's result is then operand A of the next, and warps share only the records. MMA row g + 8h is
@@ -93,7 +93,7 @@ INLINE void store_outputs(const DeltaParams& p, const ChunkSums& out, const byte
 
 // A slot holds the registers as they lie: [slice, register / 4, lane, 4].
 INLINE float* state_in(const DeltaParams& p, int slot, int slice) {
-    return p.states + (size_t(slot) * p.value_heads * 8 + slice) * 16 * WIDTH + 4 * lane_index();
+    return slot_state(p, slot) + slice * 16 * WIDTH + 4 * lane_index();
 }
 
 INLINE void load_state(const DeltaParams& p, State& state, int slot, int slice) {
@@ -113,6 +113,6 @@ INLINE void save_state(const DeltaParams& p, const State& state, const DeltaSpan
         store(state_in(p, slot, slice) + 128 * n, float4{state[n][0], state[n][1], state[n][2], state[n][3]});
     for (int i = 32 * slice + lane_index(); i < 3 * pieces; i += 256 * p.value_heads) {
         const uint4 values = load_named_row(p, span->tail[i / pieces], i % pieces * 8);
-        store(p.saved_rows + (size_t(slot) * 3 * pieces + i) * 8, values);
+        store(slot_rows(p, slot) + 8 * i, values);
     }
 }

@@ -81,7 +81,7 @@ enum {
     NO_SLOT = -1,
     // A row before the convolution is named by its row of the panel, or by one of these.
     ZERO_ROW = -1,
-    // Row r of slot s is FIRST_SAVED_ROW - (3 s + r).
+    // Row r of slot s is FIRST_SAVED_ROW - (4 s + r).
     FIRST_SAVED_ROW = -2,
 };
 
@@ -204,8 +204,10 @@ typedef struct {
     int count;
 } CeilingParams;
 
+// Its keys start at row first_row + layer x layer_rows. Only a pack's differ from layer to layer.
 typedef struct {
     int first_row;
+    int layer_rows;
     int rows;
     int position;
     int parent;
@@ -233,6 +235,7 @@ typedef struct {
     POINTER(const AttentionTile) tiles;
     int first_row;
     int rows;
+    int layer;
     int query_heads;
     int key_heads;
     float epsilon;
@@ -272,12 +275,15 @@ typedef struct {
     POINTER(byte) key_records;
     POINTER(byte) head_records;
     POINTER(byte) values;
-    POINTER(float) states;
-    POINTER(bf16) saved_rows;
+    // A slot is named by its first page. A pack's is `layer_pages` further on than its name.
+    POINTER(byte) pages;
     POINTER(bf16) mixed;
     int rows;
     int key_heads;
     int value_heads;
     int gate_slices;
     int gate_stride;
+    int page_bytes;
+    int first_pack_page;
+    int layer_pages;
 } DeltaParams;

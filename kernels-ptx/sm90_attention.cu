@@ -38,7 +38,7 @@ INLINE void produce(const AttentionParams& p, const BoxMap& map, KeyCursor<KEYS>
     fetch_tile(map, keys, KEYS_AT, blockIdx.y * HEAD, cursor.row, cursor.visible.keys);
     while (cursor.visible.keys > 0) {
         const int row = cursor.row, count = cursor.visible.keys;
-        cursor.advance(p.segments);
+        cursor.advance(p);
         if (cursor.visible.keys > 0) fetch_tile(map, keys, KEYS_AT, blockIdx.y * HEAD, cursor.row, cursor.visible.keys);
         fetch_tile(map, values, VALUES_AT, (p.key_heads + blockIdx.y) * HEAD, row, count);
     }
@@ -91,7 +91,7 @@ INLINE void consume(const AttentionParams& p, KeyCursor<KEYS> cursor, int segmen
         pin_sums<KEYS / 2>(score[0]);
         release(keys);
         shrink = softmax.weigh(score, cursor.visible);
-        cursor.advance(p.segments);
+        cursor.advance(p);
     };
     const auto pack_weights = [&] {
 #pragma unroll

@@ -2,20 +2,22 @@
 
 use crate::device::{DeviceArgs, DeviceInfo, KernelCheck};
 use crate::phases::Phases;
+use crate::remembering::Remembering;
 use crate::start::Cold;
 use crate::store::ModelArgs;
 use crate::warmup::{self, Quiz};
 use anyhow::Result;
 use clap::Args;
 use hunch_checkpoint::{Checkpoint, Tokenizer};
-use hunch_core::answer;
+use hunch_core::answer::{self, Usage};
 use hunch_core::family::{Family, Limits, Prompt, SpecialTokens, Temperatures};
-use hunch_core::forward::{Forward, Runner};
+use hunch_core::forward::{Forward, Stepper};
 use hunch_core::refusal::Refusal;
 use hunch_core::request::Request;
+use hunch_core::schedule::Job;
 use serde::Serialize;
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 #[derive(Args, Clone, Debug)]
 pub struct EngineArgs {
@@ -148,11 +150,11 @@ impl TemperatureInfo {
 
 pub struct Engine {
     family: Family,
-    tokenizer: Tokenizer,
+    tokenizer: Remembering<Tokenizer>,
     special_tokens: SpecialTokens,
     limits: Limits,
     temperatures: Temperatures,
-    runner: Mutex<Box<dyn Runner>>,
+    runner: Mutex<Box<dyn Stepper>>,
     info: Info,
     description: Option<&'static str>,
 }
@@ -212,7 +214,7 @@ impl Engine {
         let (runner, description) = (Mutex::new(loaded.runner), source.entry.map(|entry| entry.description));
         Ok(Self {
             family,
-            tokenizer,
+            tokenizer: Remembering::new(tokenizer, limits.per_question_context),
             special_tokens: args.special_tokens,
             limits,
             temperatures,
@@ -237,8 +239,17 @@ impl Engine {
 
     /// Lends the model to a measurement, if it is on a GPU. No request runs meanwhile.
     pub fn on_gpu<T>(&self, measure: impl FnOnce(&mut Forward<hunch_cuda::Cuda>) -> T) -> Option<T> {
-        let mut runner = self.runner.lock().unwrap_or_else(PoisonError::into_inner);
-        (&mut **runner as &mut dyn std::any::Any).downcast_mut().map(measure)
+        (&mut **self.device() as &mut dyn std::any::Any).downcast_mut().map(measure)
+    }
+
+    /// A pass keeps its state to itself, so one that panicked has left nothing behind for the next.
+    pub fn device(&self) -> MutexGuard<'_, Box<dyn Stepper>> {
+        self.runner.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// As [`Family::pack`].
+    pub fn pack(&self, knowledge: &str) -> Result<(usize, Job), Refusal> {
+        self.family.pack(knowledge, &self.tokenizer, self.limits)
     }
 
     /// Writes and tokenizes the prompt. It does not wait for a running pass.
@@ -251,11 +262,13 @@ impl Engine {
 
     /// Runs the prompt that `prepare` made of `request`, and returns the body of the 200.
     pub fn answer(&self, request: &Request, prompt: &Prompt) -> Result<Vec<u8>, Refusal> {
-        // A pass keeps its state to itself, so one that panicked has left nothing behind for the next.
-        let mut runner = self.runner.lock().unwrap_or_else(PoisonError::into_inner);
-        let logits = prompt.run(&mut **runner)?;
-        let logits = prompt.option_logits(&request.questions, &logits, self.temperatures)?;
-        let usage = answer::Usage { input_tokens: prompt.input_tokens, ..Default::default() };
+        let logits = prompt.run(&mut **self.device())?;
+        self.body(request, prompt, &logits, Usage { input_tokens: prompt.input_tokens, ..Usage::default() })
+    }
+
+    /// The same from the logits of its passes.
+    pub fn body(&self, request: &Request, prompt: &Prompt, logits: &[f32], usage: Usage) -> Result<Vec<u8>, Refusal> {
+        let logits = prompt.option_logits(&request.questions, logits, self.temperatures)?;
         Ok(answer::body(&self.info.model, self.info.demo, request, &logits, usage)?)
     }
 }

@@ -10,6 +10,7 @@ mod kernels;
 mod models;
 mod phases;
 mod records;
+mod remembering;
 mod selftest;
 mod serve;
 mod service;

@@ -70,7 +70,7 @@ struct Tracer {
 impl Visitor for Tracer {
     type Output = DeviceInfo;
 
-    fn visit<B: Backend>(mut self, mut forward: Forward<B>, info: DeviceInfo) -> Result<DeviceInfo> {
+    fn visit<B: Backend<Work: Send>>(mut self, mut forward: Forward<B>, info: DeviceInfo) -> Result<DeviceInfo> {
         let mut state = forward.begin(self.pass)?;
         let plan = state.plan().clone();
         let mut layers_begun = 0;

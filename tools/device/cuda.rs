@@ -22,6 +22,7 @@ pub struct Cuda {
     pub placement: Placement,
     pub(super) requantize: Option<Requantize>,
     pub(super) budget_bytes: Option<u64>,
+    pub(super) pack_bytes: u64,
     /// Keeps the card open from the check of its kernels to the load.
     pub(super) open: Option<Arc<OpenCard>>,
     pub(super) check_deadline: Duration,
@@ -47,7 +48,18 @@ impl Cuda {
         let check_deadline = Duration::from_secs(args.kernel_check_seconds.into());
         let (card, placement, requantize, budget_bytes) =
             (card.clone(), args.weights, args.requantize, args.memory_budget);
-        Ok(Self { card, suite, precision, placement, requantize, budget_bytes, open: None, check_deadline, cache })
+        Ok(Self {
+            card,
+            suite,
+            precision,
+            placement,
+            requantize,
+            budget_bytes,
+            pack_bytes: args.pack_bytes,
+            open: None,
+            check_deadline,
+            cache,
+        })
     }
 
     /// The flag that gives its suite.
@@ -98,8 +110,8 @@ impl Cuda {
     }
 
     pub fn settings<'a>(&self, max_pass_rows: usize, mapped_in: Option<&'a Path>) -> Settings<'a> {
-        let Self { suite, precision, budget_bytes, .. } = *self;
-        Settings { suite, precision, max_pass_rows, panel_rows: None, mapped_in, budget_bytes }
+        let Self { suite, precision, budget_bytes, pack_bytes, .. } = *self;
+        Settings { suite, precision, max_pass_rows, panel_rows: None, mapped_in, budget_bytes, pack_bytes }
     }
 
     pub fn load(&self, model: &Model, max_pass_rows: usize) -> Result<(Forward<hunch_cuda::Cuda>, DeviceInfo)> {
@@ -107,8 +119,11 @@ impl Cuda {
         let plan = self.admit(Demand { model, max_pass_rows, free_bytes: Some(open.free_bytes()?) })?;
         let model = &*Requantize::apply(self.requantize, model);
         let (this, folder) = (self.narrowed_to(model), self.mapped_in()?);
-        let settings =
-            Settings { panel_rows: Some(plan.panel_rows), ..this.settings(max_pass_rows, folder.as_deref()) };
+        let settings = Settings {
+            panel_rows: Some(plan.panel_rows),
+            pack_bytes: plan.pack_bytes,
+            ..this.settings(max_pass_rows, folder.as_deref())
+        };
         let mut forward = hunch_cuda::load(&this.card, IMAGES, model, settings)?;
         let info = DeviceInfo {
             card: this.card.name.clone(),

@@ -8,6 +8,7 @@ mod size;
 pub use check::KernelCheck;
 pub use cuda::Cuda;
 pub use room::MemoryInfo;
+pub use size::parse as parse_size;
 
 use crate::kernels::IMAGES;
 use crate::store::{Mode, ModelArgs, Source};
@@ -15,7 +16,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::{Args, ValueEnum};
 use hunch_core::backend::Backend;
 use hunch_core::formats::Precision;
-use hunch_core::forward::{Forward, Runner};
+use hunch_core::forward::{Forward, Stepper};
 use hunch_core::model::Model;
 use hunch_cuda::Card;
 use serde::{Serialize, Serializer};
@@ -40,6 +41,9 @@ pub struct DeviceArgs {
     /// The most GPU memory to hold, as nvidia-smi counts it, such as 16851MiB, 16GiB or 17GB [default: what is free]
     #[arg(long, env = "HUNCH_MEMORY_BUDGET", value_name = "SIZE", value_parser = size::parse)]
     pub memory_budget: Option<u64>,
+    /// Set by `serve` alone. Elsewhere knowledge runs with each request, to the same bits.
+    #[arg(skip)]
+    pub pack_bytes: u64,
     /// Re-encode FP8 and BF16 projections at load, to save memory. It changes the answers
     #[arg(long, env = "HUNCH_REQUANTIZE", value_name = "FORMAT", value_enum)]
     pub requantize: Option<Requantize>,
@@ -158,7 +162,7 @@ pub fn warn_of_fallback(log: &mut impl Write, check: &str, report: &str) {
 }
 
 pub struct Loaded {
-    pub runner: Box<dyn Runner>,
+    pub runner: Box<dyn Stepper>,
     pub info: DeviceInfo,
 }
 
@@ -166,14 +170,14 @@ pub struct Loaded {
 pub trait Visitor {
     type Output;
 
-    fn visit<B: Backend>(self, forward: Forward<B>, info: DeviceInfo) -> Result<Self::Output>
+    fn visit<B: Backend<Work: Send>>(self, forward: Forward<B>, info: DeviceInfo) -> Result<Self::Output>
     where
         Forward<B>: Send + 'static;
 }
 
 #[derive(Clone, Debug)]
 pub enum Device {
-    Cpu { precision: Precision, threads: Option<usize>, requantize: Option<Requantize> },
+    Cpu { precision: Precision, threads: Option<usize>, requantize: Option<Requantize>, pack_bytes: u64 },
     Cuda(Cuda),
 }
 
@@ -218,7 +222,7 @@ impl Device {
                 );
             }
             let (precision, threads) = (args.precision.unwrap_or(Precision::Exact), args.threads.map(usize::from));
-            Self::Cpu { precision, threads, requantize: args.requantize }
+            Self::Cpu { precision, threads, requantize: args.requantize, pack_bytes: args.pack_bytes }
         };
         if args.device == Place::Cpu {
             return Ok(cpu());
@@ -261,8 +265,8 @@ impl Device {
     pub fn fallback(&self) -> Option<Self> {
         match *self {
             Self::Cpu { precision: Precision::Exact, .. } => None,
-            Self::Cpu { threads, requantize, .. } => {
-                Some(Self::Cpu { precision: Precision::Exact, threads, requantize })
+            Self::Cpu { threads, requantize, pack_bytes, .. } => {
+                Some(Self::Cpu { precision: Precision::Exact, threads, requantize, pack_bytes })
             }
             Self::Cuda(ref cuda) => cuda.fallback().map(Self::Cuda),
         }
@@ -276,10 +280,11 @@ impl Device {
     /// The same, handing the forward to `visitor`.
     pub fn load_for<V: Visitor>(&self, visitor: V, model: &Model, max_pass_rows: usize) -> Result<V::Output> {
         match *self {
-            Self::Cpu { precision, threads, requantize } => {
+            Self::Cpu { precision, threads, requantize, pack_bytes } => {
                 let model = &*Requantize::apply(requantize, model);
                 let precision = if model.is_quantized() { precision } else { Precision::Exact };
-                let forward = hunch_cpu::load(model, precision, threads)?;
+                let mut forward = hunch_cpu::load(model, precision, threads)?;
+                forward.backend.set_pack_bytes(pack_bytes as usize);
                 let card = format!("{}, {} threads", processor_name(), forward.backend.threads());
                 let (kernels, way) = (format!("cpu-{}", forward.backend.instruction_set()), precision.way());
                 let (driver, weights, memory) = (None, Placement::Mapped, None);
@@ -298,7 +303,7 @@ struct Boxing;
 impl Visitor for Boxing {
     type Output = Loaded;
 
-    fn visit<B: Backend>(self, forward: Forward<B>, info: DeviceInfo) -> Result<Loaded>
+    fn visit<B: Backend<Work: Send>>(self, forward: Forward<B>, info: DeviceInfo) -> Result<Loaded>
     where
         Forward<B>: Send + 'static,
     {
@@ -354,8 +359,12 @@ mod tests {
     #[test]
     fn a_simulated_precision_falls_back_once() {
         let requantize = Some(Requantize::Nvfp4);
-        let fallback = Device::Cpu { precision: Precision::W4a4, threads: Some(3), requantize }.fallback().unwrap();
-        assert!(matches!(fallback, Device::Cpu { precision: Precision::Exact, threads: Some(3), requantize: Some(_) }));
+        let fallback =
+            Device::Cpu { precision: Precision::W4a4, threads: Some(3), requantize, pack_bytes: 1 }.fallback().unwrap();
+        assert!(matches!(
+            fallback,
+            Device::Cpu { precision: Precision::Exact, threads: Some(3), requantize: Some(_), pack_bytes: 1 }
+        ));
         assert!(fallback.fallback().is_none());
     }
 }

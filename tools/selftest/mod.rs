@@ -16,6 +16,7 @@ use cases::Case;
 use hunch_core::formats::Precision;
 use hunch_core::forward::{Forward, Runner};
 use hunch_core::model::Model;
+use hunch_core::pack::PackLayout;
 use hunch_core::pass::Pass;
 use hunch_cpu::Cpu;
 use hunch_cuda::{Cuda, Settings, Suite};
@@ -26,6 +27,8 @@ const FULL_SIZE_ROWS: [usize; 5] = [1, 33, 288, 1100, 4128];
 /// The SMs of a DGX Spark and of an RTX PRO 6000.
 const FULL_SIZE_BLOCKS: [Option<usize>; 2] = [Some(48), Some(188)];
 const START_UP_ROWS: usize = 300;
+/// Holds the longest first segment of any case.
+const POOL_BYTES: u64 = 16 << 20;
 
 #[derive(clap::Args)]
 #[command(mut_args(|flag| crate::fetch::hide(flag, &["requantize"])))]
@@ -157,8 +160,11 @@ impl<'a> Bench<'a> {
         let precision = cuda.precision;
         println!("{}: {}, {} kernels", case.name, precision.name(), cuda.card.kernels_name(cuda.suite)?);
         let scratch = cuda.scratch_folder()?;
-        let settings =
-            Settings { panel_rows: Some(rows), ..cuda.settings(rows, scratch.as_ref().map(|dir| dir.path())) };
+        let settings = Settings {
+            panel_rows: Some(rows),
+            pack_bytes: POOL_BYTES,
+            ..cuda.settings(rows, scratch.as_ref().map(|dir| dir.path()))
+        };
         let gpu = hunch_cuda::load(&cuda.card, IMAGES, model, settings)?;
         Ok(Self { gpu, cpu: hunch_cpu::load(model, precision, None)?, precision, report })
     }
@@ -194,6 +200,7 @@ impl<'a> Bench<'a> {
 
         gpu.backend.set_panel_rows(64);
         report.same_bits("in short panels, two passes taking turns", &take_turns(gpu, &alone)?, &logits);
+        report.same_bits("from held packs", &from_packs(gpu, &alone)?, &logits);
         Ok(())
     }
 
@@ -228,4 +235,17 @@ fn take_turns(gpu: &mut Forward<Cuda>, passes: &[Pass]) -> Result<Vec<f32>> {
         }
     }
     Ok(logits.into_iter().flatten().flatten().collect())
+}
+
+/// Stores each pass's first segment, and then runs all that is left as one pass.
+fn from_packs(gpu: &mut Forward<Cuda>, passes: &[Pass]) -> Result<Vec<f32>> {
+    let (layout, mut first_page, mut rest) = (PackLayout::new(&gpu.model, 2), 0, Pass::default());
+    for pass in passes {
+        let first = &pass.segments()[0];
+        let storing = Pass::storing(&pass.tokens()[first.rows.clone()], first.mask, first_page);
+        rest.append(pass, storing.stores());
+        first_page += layout.pages(first.rows.len());
+        gpu.run(storing)?;
+    }
+    Ok(gpu.run(rest)?)
 }

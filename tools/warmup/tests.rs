@@ -1,6 +1,8 @@
 use super::*;
 use crate::device::DeviceInfo;
+use hunch_core::backend::Room;
 use hunch_core::formats::Precision;
+use hunch_core::forward::{Paused, Stepper};
 use hunch_core::pass::Pass;
 use std::sync::Arc;
 
@@ -39,6 +41,24 @@ struct Scripted {
 impl Runner for Scripted {
     fn run(&mut self, pass: Pass) -> hunch_core::Result<Vec<f32>> {
         Ok(self.rows.by_ref().take(pass.reads().len()).collect::<hunch_core::Result<Vec<_>>>()?.concat())
+    }
+}
+
+impl Stepper for Scripted {
+    fn room(&self) -> Room {
+        Room { panel_rows: 64, reads: usize::MAX, forks: 0, packs: None }
+    }
+
+    fn is_sound(&self) -> bool {
+        true
+    }
+
+    fn start(&mut self, pass: Pass) -> hunch_core::Result<Paused> {
+        Ok(Box::new(pass))
+    }
+
+    fn resume(&mut self, paused: &mut Paused) -> hunch_core::Result<Option<Vec<f32>>> {
+        self.run(paused.downcast_ref::<Pass>().unwrap().clone()).map(Some)
     }
 }
 

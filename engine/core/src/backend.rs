@@ -3,6 +3,7 @@
 use crate::Result;
 use crate::forward::Forward;
 use crate::model::{Attention, Delta};
+use crate::pack::PackLayout;
 use crate::plan::{Panel, Plan};
 use crate::tensor::Tensor;
 use alloc::{sync::Arc, vec::Vec};
@@ -21,7 +22,17 @@ pub trait Backend {
     /// The most rows a panel may have.
     fn panel_rows(&self) -> usize;
 
-    /// Calls `steps`, which runs a whole pass. A back end with threads of its own calls it on one of them,
+    /// What passes may ask of it. The default has no pool and no limit.
+    fn room(&self) -> Room {
+        Room { panel_rows: self.panel_rows(), reads: usize::MAX, forks: usize::MAX, packs: None }
+    }
+
+    /// After an error: whether later passes can still run.
+    fn is_sound(&self) -> bool {
+        true
+    }
+
+    /// Calls `steps`, which runs some or all of a pass. A back end with threads of its own calls it on one of them,
     /// so that no operation has to be handed over.
     fn drive<T: Send>(forward: &mut Forward<Self>, steps: impl FnOnce(&mut Forward<Self>) -> T + Send) -> T
     where
@@ -31,6 +42,9 @@ pub trait Backend {
     }
 
     fn begin(&mut self, plan: &Arc<Plan>) -> Result<Self::Work>;
+
+    /// Says which layer the next operations belong to, counting only those of its kind. Only packs need to know.
+    fn enter_layer(&mut self, _work: &mut Self::Work, _layer: usize) {}
 
     /// `Residual = embedding[token]`. Token ids are already checked.
     fn embed(&mut self, work: &mut Self::Work, panel: &Panel, embedding: &Tensor) -> Result<()>;
@@ -109,6 +123,18 @@ pub trait Backend {
     /// The panel's rows of a buffer, `width` leading values of each, for checking one back end against another.
     /// `None` if the last operation that could have written it had no need to.
     fn inspect(&mut self, work: &Self::Work, panel: &Panel, buffer: Buffer, width: usize) -> Result<Option<Vec<f32>>>;
+}
+
+/// Two passes can be under way at once, if one has no more than a panel's rows.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    pub panel_rows: usize,
+    /// The most rows that a pass may read.
+    pub reads: usize,
+    /// The most segments with several children that one panel may have.
+    pub forks: usize,
+    /// The layout of a pack, and the pages of the pool.
+    pub packs: Option<(PackLayout, usize)>,
 }
 
 /// `Residual` and `KeysValues` span the pass; the rest hold one panel and are dead when its step ends.

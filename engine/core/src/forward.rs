@@ -1,11 +1,12 @@
 //! The forward pass, written once for every back end: layer by layer, a panel at a time.
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Room};
 use crate::model::{Layer, Mixer, Model};
 use crate::pass::Pass;
 use crate::plan::{Panel, Plan};
 use crate::{Error, Result};
-use alloc::{format, sync::Arc, vec::Vec};
+use alloc::{boxed::Box, format, sync::Arc, vec::Vec};
+use core::any::Any;
 
 /// One panel's work in one layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,9 +46,48 @@ pub struct Forward<B: Backend> {
 }
 
 /// Runs whole passes, for callers that do not care on which back end.
-pub trait Runner: Send + core::any::Any {
+pub trait Runner: Send + Any {
     /// The logits of the rows read, `[reads, codes]`.
     fn run(&mut self, pass: Pass) -> Result<Vec<f32>>;
+}
+
+/// The [`PassState`] of whichever back end began it.
+pub type Paused = Box<dyn Any + Send>;
+
+/// Runs passes a step at a time, for the same callers.
+pub trait Stepper: Runner {
+    fn room(&self) -> Room;
+
+    /// After an error: whether later passes can still run.
+    fn is_sound(&self) -> bool;
+
+    fn start(&mut self, pass: Pass) -> Result<Paused>;
+
+    /// As [`Forward::step`].
+    fn resume(&mut self, paused: &mut Paused) -> Result<Option<Vec<f32>>>;
+}
+
+impl<B: Backend + 'static> Stepper for Forward<B>
+where
+    Self: Send,
+    B::Work: Send,
+{
+    fn room(&self) -> Room {
+        self.backend.room()
+    }
+
+    fn is_sound(&self) -> bool {
+        self.backend.is_sound()
+    }
+
+    fn start(&mut self, pass: Pass) -> Result<Paused> {
+        Ok(Box::new(self.begin(pass)?))
+    }
+
+    fn resume(&mut self, paused: &mut Paused) -> Result<Option<Vec<f32>>> {
+        let state = paused.downcast_mut().expect("a pass resumes on the back end that started it");
+        B::drive(self, |forward| forward.step(state))
+    }
 }
 
 impl<B: Backend> Runner for Forward<B>
@@ -100,6 +140,12 @@ impl<B: Backend> Forward<B> {
 
     /// Runs or enqueues the next step. After the last, returns the logits, `[reads, codes]`.
     pub fn step(&mut self, state: &mut PassState<B>) -> Result<Option<Vec<f32>>> {
+        if let Some(layer) = state.next_layer() {
+            let attends = |layer: &Layer<_, _>| matches!(layer.mixer, Mixer::Attention(_));
+            let alike =
+                self.model.layers[..layer].iter().filter(|other| attends(other) == attends(&self.model.layers[layer]));
+            self.backend.enter_layer(&mut state.work, alike.count());
+        }
         let PassState { plan, work, steps } = state;
         let Some(step) = steps.next() else {
             return self.backend.logits(work, &self.model.final_norm, &self.model.head).map(Some);

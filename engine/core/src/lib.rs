@@ -13,11 +13,13 @@ pub mod formats;
 pub mod forward;
 pub mod json;
 pub mod model;
+pub mod pack;
 pub mod pass;
 pub mod plan;
 pub mod refusal;
 pub mod requantize;
 pub mod request;
+pub mod schedule;
 pub mod tensor;
 
 use alloc::string::String;

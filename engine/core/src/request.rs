@@ -24,6 +24,11 @@ pub struct Request {
     pub questions: Vec<Question>,
 }
 
+/// Python's rstrip, which also takes the four ASCII separators.
+pub fn trim_knowledge(text: &str) -> &str {
+    text.trim_end_matches(|c: char| c.is_whitespace() || ('\x1c'..='\x1f').contains(&c))
+}
+
 /// The API that a request came by, which its response must speak too.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Api {
@@ -234,8 +239,7 @@ impl Faults {
             let message = "Only one of `knowledge` and `knowledge_name` may be sent.";
             self.add(&[Field("knowledge_name")], "value_error", message);
         }
-        // Python's rstrip, which also takes the four ASCII separators.
-        text.truncate(text.trim_end_matches(|c: char| c.is_whitespace() || ('\x1c'..='\x1f').contains(&c)).len());
+        text.truncate(trim_knowledge(&text).len());
         if text.is_empty() {
             self.add(&[Field("knowledge")], "value_error", "`knowledge` is blank. Leave it out, or send null.");
         }

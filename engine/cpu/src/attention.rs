@@ -2,6 +2,7 @@
 
 use crate::gemm::transpose;
 use crate::math::{exp, rms_norm, sigmoid};
+use crate::packs::Packs;
 use crate::rows::Rows;
 use crate::simd::{LANES, Lanes, Simd, Strided};
 use hunch_core::model::Geometry;
@@ -17,6 +18,14 @@ pub struct Context {
     turns: Rows,
     /// The current layer's keys and then its values, for each row of the pass.
     pub keys_values: Rows,
+}
+
+/// Where a layer's queries find the rows that they see.
+#[derive(Clone, Copy)]
+pub struct Seen<'a> {
+    pub pass: &'a Pass,
+    pub packs: &'a Packs,
+    pub layer: usize,
 }
 
 impl Context {
@@ -46,7 +55,7 @@ impl Context {
     pub fn attend(
         &self,
         simd: Simd,
-        pass: &Pass,
+        seen @ Seen { pass, .. }: Seen,
         panel: &Panel,
         projected: &Rows,
         query_norm: Option<&[f32]>,
@@ -69,7 +78,7 @@ impl Context {
                 norm_and_rotate(query, query_norm, norm_epsilon, self.turns.row(position));
             }
             transpose(simd, queries, lanes);
-            self.attend_head(simd, pass, tile, head, lanes, scores);
+            self.attend_head(simd, seen, tile, head, lanes, scores);
         });
 
         mixed.reshape(panel.rows.len(), query_heads * head_width);
@@ -90,7 +99,7 @@ impl Context {
     fn attend_head(
         &self,
         simd: Simd,
-        pass: &Pass,
+        Seen { pass, packs, layer }: Seen,
         tile: &Span,
         head: usize,
         lanes: &mut [Lanes],
@@ -103,14 +112,16 @@ impl Context {
 
         let own = &pass.segments()[tile.segment];
         let is_causal = own.mask == Mask::Causal;
-        let mut seen: Vec<Range<usize>> = pass.lineage(tile.segment).iter().map(|s| s.rows.clone()).collect();
+        let lineage = pass.lineage(tile.segment);
+        let mut seen = Vec::from_iter(lineage[0].pack.map(|pack| (packs.keys(pack, layer), 0..pack.rows)));
+        seen.extend(lineage.iter().map(|segment| (&stored[..], segment.rows.clone())));
         if is_causal {
             seen.pop();
-            seen.push(own.rows.start..own.rows.start + tile.offset + tile.rows);
+            seen.push((stored, own.rows.start..own.rows.start + tile.offset + tile.rows));
         }
 
         scores.clear();
-        for rows in &seen {
+        for (stored, rows) in &seen {
             let first = scores.len();
             scores.resize(first + rows.len(), Lanes::default());
             let keys =
@@ -129,7 +140,7 @@ impl Context {
 
         lanes.fill(Lanes::default());
         let mut weights = &scores[..];
-        for rows in &seen {
+        for (stored, rows) in &seen {
             let values =
                 Strided { values: &stored[rows.start * width + value_column..], output_step: 1, input_step: *width };
             simd.accumulate(values, &weights[..rows.len()], lanes, tile.rows);

@@ -1,12 +1,13 @@
 //! The back end's buffers, and which operation reads and writes which.
 
-use crate::attention::Context;
+use crate::attention::{Context, Seen};
 use crate::delta::{Inputs, Recurrence};
 use crate::gemm::{Gemm, Tile};
 use crate::math::{dot, rms_norm, silu};
+use crate::packs::Packs;
 use crate::rows::Rows;
 use crate::simd::{Lanes, Simd};
-use hunch_core::backend::{Backend, Buffer};
+use hunch_core::backend::{Backend, Buffer, Room};
 use hunch_core::formats::Precision;
 use hunch_core::forward::Forward;
 use hunch_core::model::{Attention, DELTA_HEAD, Delta, Geometry};
@@ -27,6 +28,7 @@ pub struct Cpu {
     pool: Arc<ThreadPool>,
     panel_rows: usize,
     gemm: Gemm,
+    packs: Packs,
     normed: Rows,
     projected: Rows,
     mixed: Rows,
@@ -37,20 +39,34 @@ pub struct Cpu {
 /// What a paused pass holds.
 pub struct Work {
     plan: Arc<Plan>,
+    /// Among those of its kind.
+    layer: usize,
     residual: Rows,
     context: Context,
     recurrence: Recurrence,
 }
 
 impl Cpu {
-    pub(crate) fn new(geometry: Geometry, precision: Precision, threads: Option<usize>) -> Result<Self> {
+    pub(crate) fn new(geometry: Geometry, packs: Packs, precision: Precision, threads: Option<usize>) -> Result<Self> {
         let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("hunch-cpu-{index}"));
         let pool = pool.build().map_err(|error| Error(format!("could not start {threads} threads: {error}")))?;
         let (pool, simd) = (Arc::new(pool), Simd::available()[0]);
         let [normed, projected, mixed, quantized] = Default::default();
         let gemm = Gemm::new(simd);
-        Ok(Self { geometry, precision, simd, pool, panel_rows: PANEL_ROWS, gemm, normed, projected, mixed, quantized })
+        Ok(Self {
+            geometry,
+            precision,
+            simd,
+            pool,
+            panel_rows: PANEL_ROWS,
+            gemm,
+            packs,
+            normed,
+            projected,
+            mixed,
+            quantized,
+        })
     }
 
     /// The instruction set in use: `avx512`, `avx2`, `neon` or `plain`.
@@ -65,6 +81,11 @@ impl Cpu {
     /// Applies to passes that begin later. It changes no bit of their results.
     pub fn set_panel_rows(&mut self, rows: usize) {
         self.panel_rows = rows;
+    }
+
+    /// Bounds the pool of packs, which starts with no room and takes memory only as it fills.
+    pub fn set_pack_bytes(&mut self, bytes: usize) {
+        self.packs.most_pages = bytes / self.packs.layout.page_bytes;
     }
 
     /// The inverse of [`Backend::inspect`]: sets the `width` leading values of each of the panel's rows.
@@ -118,17 +139,30 @@ impl Backend for Cpu {
         self.panel_rows
     }
 
+    fn room(&self) -> Room {
+        let packs = Some((self.packs.layout, self.packs.most_pages));
+        Room { panel_rows: self.panel_rows, reads: usize::MAX, forks: usize::MAX, packs }
+    }
+
     fn drive<T: Send>(forward: &mut Forward<Self>, steps: impl FnOnce(&mut Forward<Self>) -> T + Send) -> T {
         forward.backend.pool.clone().install(|| steps(forward))
     }
 
     fn begin(&mut self, plan: &Arc<Plan>) -> Result<Work> {
+        if let Some(pack) = plan.pass.stores() {
+            self.packs.make_room(pack);
+        }
         Ok(Work {
             plan: plan.clone(),
+            layer: 0,
             residual: Rows::zeros(plan.residual_rows(), self.geometry.hidden),
             context: self.pool.install(|| Context::new(self.geometry, &plan.pass)),
             recurrence: Recurrence::new(self.geometry, &plan.pass),
         })
+    }
+
+    fn enter_layer(&mut self, work: &mut Work, layer: usize) {
+        work.layer = layer;
     }
 
     fn embed(&mut self, work: &mut Work, panel: &Panel, embedding: &Tensor) -> Result<()> {
@@ -163,12 +197,19 @@ impl Backend for Cpu {
     fn store_keys(&mut self, work: &mut Work, panel: &Panel, attention: &Attention) -> Result<()> {
         let norm = attention.key_norm.as_deref();
         self.pool.install(|| work.context.store_keys(&work.plan.pass, panel, &self.projected, norm));
+        if let Some(pack) = work.plan.pass.stores() {
+            let stored = &mut work.context.keys_values;
+            let to = &mut self.packs.keys_mut(pack, work.layer)
+                [panel.rows.start * stored.width..panel.rows.end * stored.width];
+            to.copy_from_slice(stored.range_mut(panel.rows.clone()));
+        }
         Ok(())
     }
 
     fn attend(&mut self, work: &mut Work, panel: &Panel, attention: &Attention, reader: &Stack) -> Result<()> {
         let (pass, norm) = (&work.plan.pass, attention.query_norm.as_deref());
-        self.pool.install(|| work.context.attend(self.simd, pass, panel, &self.projected, norm, &mut self.mixed));
+        let seen = Seen { pass, packs: &self.packs, layer: work.layer };
+        self.pool.install(|| work.context.attend(self.simd, seen, panel, &self.projected, norm, &mut self.mixed));
         self.quantize(Buffer::Mixed, reader);
         Ok(())
     }
@@ -181,7 +222,13 @@ impl Backend for Cpu {
             product.write(&mut gates.values, gates.width, 0..gates.width, output, assign);
             let inputs = Inputs { projected: &self.projected, gates: &gates };
             for span in &panel.spans {
-                work.recurrence.run(self.simd, &work.plan.pass, span, delta, inputs, &mut self.mixed);
+                let pass = &work.plan.pass;
+                let mut carry = work.recurrence.resume(pass, span, |pack| self.packs.state(pack, work.layer));
+                work.recurrence.run(self.simd, &mut carry, span, delta, inputs, &mut self.mixed);
+                if let Some(pack) = pass.stores() {
+                    carry.save(self.packs.state_mut(pack, work.layer));
+                }
+                work.recurrence.keep(pass, span, carry);
             }
         });
         self.quantize(Buffer::Mixed, reader);

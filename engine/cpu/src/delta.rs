@@ -4,6 +4,7 @@ use crate::math::{dot, rms_norm, sigmoid, silu, softplus};
 use crate::rows::Rows;
 use crate::simd::Simd;
 use hunch_core::model::{CONV_TAPS, DELTA_HEAD, Delta, Geometry};
+use hunch_core::pack::Pack;
 use hunch_core::pass::Pass;
 use hunch_core::plan::Span;
 use rayon::prelude::*;
@@ -16,11 +17,19 @@ type Head = [f32; DELTA_HEAD];
 
 /// All that later rows need of earlier ones.
 #[derive(Clone)]
-struct Carry {
+pub struct Carry {
     /// `[value head][key dimension]`, a row of values each.
     states: Vec<Head>,
     /// The last rows before the convolution, `[HISTORY][channel]`, the oldest first.
     history: Vec<f32>,
+}
+
+impl Carry {
+    pub fn save(&self, to: &mut [f32]) {
+        let (states, history) = to.split_at_mut(self.states.len() * DELTA_HEAD);
+        states.copy_from_slice(self.states.as_flattened());
+        history[..self.history.len()].copy_from_slice(&self.history);
+    }
 }
 
 /// The current layer's carries, by segment, for as long as some row continues them.
@@ -50,9 +59,8 @@ impl Recurrence {
         Self { geometry, carries: vec![None; last_children.len()], last_children }
     }
 
-    /// Writes the span's rows of `mixed`. A layer's spans come in order.
-    pub fn run(&mut self, simd: Simd, pass: &Pass, span: &Span, delta: &Delta, inputs: Inputs, mixed: &mut Rows) {
-        let mut carry = self.resume(pass, span);
+    /// Writes the span's rows of `mixed`.
+    pub fn run(&self, simd: Simd, carry: &mut Carry, span: &Span, delta: &Delta, inputs: Inputs, mixed: &mut Rows) {
         let convolved = convolve(simd, &self.geometry, span, &delta.conv, inputs.projected, &mut carry.history);
         let heads = scan(simd, &self.geometry, span, delta, &convolved, inputs.gates, &mut carry.states);
 
@@ -64,20 +72,28 @@ impl Recurrence {
                 mixed.iter_mut().zip(z).for_each(|(mixed, z)| *mixed *= silu(*z));
             }
         });
+    }
 
+    pub fn keep(&mut self, pass: &Pass, span: &Span, carry: Carry) {
         let is_unfinished = span.offset + span.rows < pass.segments()[span.segment].rows.len();
         self.carries[span.segment] = (is_unfinished || self.last_children[span.segment].is_some()).then_some(carry);
     }
 
-    fn resume(&mut self, pass: &Pass, span: &Span) -> Carry {
+    /// What the span starts from. A layer's spans come in order. `saved` finds what [`Carry::save`] left for a pack.
+    pub fn resume<'a>(&mut self, pass: &Pass, span: &Span, saved: impl Fn(Pack) -> &'a [f32]) -> Carry {
+        let (heads, history) = (self.geometry.delta_value_heads * DELTA_HEAD, HISTORY * self.geometry.conv_channels());
         let carry = match pass.segments()[span.segment].parent {
             _ if span.offset > 0 => self.carries[span.segment].take(),
             Some(parent) if self.last_children[parent] == Some(span.segment) => self.carries[parent].take(),
             Some(parent) => self.carries[parent].clone(),
-            None => Some(Carry {
-                states: vec![[0.0; DELTA_HEAD]; self.geometry.delta_value_heads * DELTA_HEAD],
-                history: vec![0.0; HISTORY * self.geometry.conv_channels()],
-            }),
+            None => {
+                Some(match pass.segments()[span.segment].pack.map(|pack| saved(pack).split_at(heads * DELTA_HEAD)) {
+                    Some((states, rest)) => {
+                        Carry { states: states.as_chunks().0.to_vec(), history: rest[..history].to_vec() }
+                    }
+                    None => Carry { states: vec![[0.0; DELTA_HEAD]; heads], history: vec![0.0; history] },
+                })
+            }
         };
         carry.expect("the rows that a span continues have run")
     }

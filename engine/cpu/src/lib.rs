@@ -8,6 +8,7 @@ mod backend;
 mod delta;
 mod gemm;
 mod math;
+mod packs;
 mod requantize;
 mod rows;
 mod simd;
@@ -19,10 +20,12 @@ use hunch_core::Result;
 use hunch_core::formats::Precision;
 use hunch_core::forward::Forward;
 use hunch_core::model::Model;
+use hunch_core::pack::PackLayout;
 
 /// Projections stay in the map, but for those that are re-encoded. With no `threads`, it uses every core that the
 /// process may run on.
 pub fn load(model: &Model, precision: Precision, threads: Option<usize>) -> Result<Forward<Cpu>> {
     let model = model.load(&mut requantize::Requantizer)?;
-    Ok(Forward { backend: Cpu::new(model.geometry, precision, threads)?, model })
+    let packs = packs::Packs::new(PackLayout::new(&model, size_of::<f32>()));
+    Ok(Forward { backend: Cpu::new(model.geometry, packs, precision, threads)?, model })
 }

@@ -3,18 +3,19 @@
 use crate::driver::{Context, Event, Memory, Staging, allocated_bytes};
 use crate::gemm::{codes_in_epilogue, sm90::MOST_TILE_ROWS};
 use crate::params::*;
-use crate::tables::{STATE_SLOTS, TABLE_BYTES_PER_ROW};
+use crate::tables::{Pages, STATE_SLOTS, TABLE_BYTES_PER_ROW};
 use crate::weights::{Matrix, Vector};
 use crate::{Card, Settings, Suite};
 use hunch_core::formats::NVFP4_BLOCK;
-use hunch_core::model::{CONV_TAPS, DELTA_HEAD, Geometry, Layer, Model};
+use hunch_core::model::{DELTA_HEAD, Geometry, Layer, Model};
+use hunch_core::pack::PackLayout;
 use hunch_core::plan::{CHUNK_ROWS, Plan};
 use hunch_core::{Error, Result};
 use std::sync::Arc;
 
 /// The gates' few features would leave most of the card idle, so their inputs are cut this many ways.
 pub const MOST_GATE_SLICES: usize = 8;
-const MOST_READS: usize = 1024;
+pub const MOST_READS: usize = 1024;
 /// The SMs of the largest card, and so the most blocks that a persistent GEMM may be pinned to.
 pub const MOST_BLOCKS: usize = 188;
 
@@ -39,9 +40,7 @@ pub struct Scratch<T> {
 pub struct Lane<T> {
     pub rows: usize,
     pub residual: T,
-    pub keys_values: T,
-    pub states: T,
-    pub saved_rows: T,
+    pub pages: Pages,
     pub tables: T,
 }
 
@@ -67,25 +66,16 @@ impl<T> Scratch<T> {
 
 impl<T> Lane<T> {
     fn map<U>(&self, mut f: impl FnMut(&T) -> Result<U>) -> Result<Lane<U>> {
-        Ok(Lane {
-            rows: self.rows,
-            residual: f(&self.residual)?,
-            keys_values: f(&self.keys_values)?,
-            states: f(&self.states)?,
-            saved_rows: f(&self.saved_rows)?,
-            tables: f(&self.tables)?,
-        })
+        Ok(Lane { rows: self.rows, residual: f(&self.residual)?, pages: self.pages, tables: f(&self.tables)? })
     }
 }
 
 impl Lane<usize> {
-    fn sized(g: &Geometry, rows: usize) -> Self {
+    fn sized(g: &Geometry, rows: usize, pages: Pages) -> Self {
         Self {
             rows,
             residual: (rows + MOST_READS) * g.hidden * 2,
-            keys_values: rows * g.key_value_outputs().len() * 2,
-            states: STATE_SLOTS * g.delta_value_heads * DELTA_HEAD * DELTA_HEAD * 4,
-            saved_rows: STATE_SLOTS * (CONV_TAPS - 1) * g.conv_channels() * 2,
+            pages,
             tables: (rows + MOST_READS) * TABLE_BYTES_PER_ROW,
         }
     }
@@ -96,6 +86,7 @@ pub struct Sizes {
     scratch: Scratch<usize>,
     /// The short lane, then the long.
     lanes: [Lane<usize>; 2],
+    pack_pages: usize,
 }
 
 impl Sizes {
@@ -127,12 +118,22 @@ impl Sizes {
             logits: MOST_READS * codes * 4,
         };
         let long = settings.max_pass_rows;
-        Self { panel_rows: rows, scratch, lanes: [Lane::sized(g, rows.min(long)), Lane::sized(g, long)] }
+        let (short, layout) = (rows.min(long), PackLayout::new(model, 2));
+        let slot_pages = STATE_SLOTS * layout.state_pages;
+        let packs = short + long + 2 * slot_pages;
+        let lane = |keys: usize, rows| Lane::sized(g, rows, Pages { layout, keys, slots: keys + rows, packs });
+        let pack_pages = settings.pack_bytes as usize / layout.page_bytes;
+        Self { panel_rows: rows, scratch, lanes: [lane(0, short), lane(short + slot_pages, long)], pack_pages }
+    }
+
+    fn paged_bytes(&self) -> usize {
+        let Pages { layout, packs, .. } = self.lanes[0].pages;
+        (packs + self.pack_pages) * layout.page_bytes
     }
 
     /// As the driver allocates them, with the table of RoPE's frequencies.
     pub fn bytes(&self) -> u64 {
-        let mut total = allocated_bytes(ATTENTION_ROTARY as usize / 2 * 4);
+        let mut total = allocated_bytes(ATTENTION_ROTARY as usize / 2 * 4) + allocated_bytes(self.paged_bytes());
         let mut add = |&bytes: &usize| {
             total += allocated_bytes(bytes);
             Ok(())
@@ -142,12 +143,15 @@ impl Sizes {
     }
 }
 
-/// Each buffer is an allocation of its own, so that a sanitizer sees an overrun.
+/// Each buffer but `paged` is an allocation of its own, so that a sanitizer sees an overrun.
 pub struct Arena {
     pub panel_rows: usize,
     pub scratch: Scratch<Memory>,
     /// A lane is taken for as long as a pass holds a clone of it.
     lanes: [Arc<Lane<Memory>>; 2],
+    /// Both lanes' keys, values and DeltaNet states and then the pool of packs, so that a page number finds any of them.
+    pub paged: Memory,
+    pub pack_pages: usize,
     pub rope_frequencies: Memory,
     /// A panel's embedding rows, which are gathered on the host.
     pub embedded: Staging,
@@ -165,6 +169,8 @@ impl Arena {
             panel_rows: sizes.panel_rows,
             scratch: sizes.scratch.map(allocate)?,
             lanes: [Arc::new(sizes.lanes[0].map(allocate)?), Arc::new(sizes.lanes[1].map(allocate)?)],
+            paged: Memory::new(context, sizes.paged_bytes())?,
+            pack_pages: sizes.pack_pages,
             rope_frequencies,
             embedded: Staging::new(context, sizes.scratch.normed)?,
             step_ends: [Event::new(context)?, Event::new(context)?],

@@ -1,15 +1,15 @@
 //! The forward's operations as kernel launches.
 
-use crate::arena::{Arena, Lane, MOST_BLOCKS};
+use crate::arena::{Arena, Lane, MOST_BLOCKS, MOST_READS};
 use crate::driver::{Address, Boxes, Context, Kernel, Memory, Shared};
 use crate::gemm::{Call, Output, Side, codes_in_epilogue, gate_slices, portable, sm90, stepped};
 use crate::kernels::Kernels;
 use crate::params::*;
-use crate::tables::{PanelTables, Tables};
+use crate::tables::{PanelTables, STATE_SLOTS, Tables};
 use crate::tuning::Tuning;
 use crate::weights::{Matrix, Vector, Weights};
 use crate::{Card, Encoding, Suite};
-use hunch_core::backend::{Backend, Buffer};
+use hunch_core::backend::{Backend, Buffer, Room};
 use hunch_core::model::{Attention, Delta, Geometry, Model};
 use hunch_core::plan::{Panel, Plan};
 use hunch_core::tensor::{Bytes, Tensor};
@@ -19,6 +19,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+/// A pass of so few rows is queued whole: its steps are too quick to wait between, and it soon ends.
+const UNPACED_ROWS: usize = 1024;
 const ITEM_THREADS: usize = ITEM_WARPS as usize * 32;
 
 pub struct Cuda {
@@ -71,6 +73,8 @@ pub(crate) struct Written {
 pub struct Work {
     plan: Arc<Plan>,
     pub(crate) lane: Arc<Lane<Memory>>,
+    /// Among those of its kind.
+    layer: usize,
     panels: Vec<PanelTables>,
     tokens: Address,
     positions: Address,
@@ -127,6 +131,11 @@ impl Cuda {
         work.lane.residual.at(row * self.geometry.hidden * 2)
     }
 
+    pub(crate) fn own_keys(&self, work: &Work) -> Address {
+        let pages = work.lane.pages;
+        self.arena.paged.at(pages.own_keys(&work.plan.pass, work.layer) * pages.layout.page_bytes)
+    }
+
     /// Runs a projection, and has it fetch the next one's first weights if they would still be in L2 when needed.
     fn project_call(&self, work: &Work, call: Call) -> Result<()> {
         let next = self.projections.get(call.matrix.index + 1).filter(|next| match call.output {
@@ -181,7 +190,8 @@ impl Cuda {
             projected: self.arena.scratch.projected.address,
             norm: norm.0,
             frequencies: self.arena.rope_frequencies.address,
-            keys_values: work.lane.keys_values.address,
+            keys_values: self.arena.paged.address,
+            layer: work.layer as i32,
             mixed: self.arena.scratch.mixed.address,
             positions: work.positions,
             segments: work.segments,
@@ -204,9 +214,23 @@ impl Backend for Cuda {
         self.panel_rows
     }
 
+    fn room(&self) -> Room {
+        let packs = Some((self.arena.long_lane().pages.layout, self.arena.pack_pages));
+        // A parent has a slot for a moment even if its only child runs on.
+        Room { panel_rows: self.panel_rows, reads: MOST_READS, forks: STATE_SLOTS - 1, packs }
+    }
+
+    fn is_sound(&self) -> bool {
+        self.context.finish().is_ok()
+    }
+
+    fn enter_layer(&mut self, work: &mut Work, layer: usize) {
+        work.layer = layer;
+    }
+
     fn begin(&mut self, plan: &Arc<Plan>) -> Result<Work> {
         let lane = self.arena.admit(plan)?;
-        let tables = Tables::new(plan, self.geometry.query_heads / self.geometry.key_heads)?;
+        let tables = Tables::new(plan, self.geometry.query_heads / self.geometry.key_heads, lane.pages)?;
         let mut bytes = Vec::new();
         let mut append = |table: &[u8]| {
             bytes.extend_from_slice(table);
@@ -220,6 +244,7 @@ impl Backend for Cuda {
             tiles: append(bytemuck::cast_slice(&tables.tiles)),
             chunks: append(bytemuck::cast_slice(&tables.chunks)),
             spans: append(bytemuck::cast_slice(&tables.spans)),
+            layer: 0,
             panels: tables.panels,
             plan: plan.clone(),
             lane,
@@ -252,7 +277,10 @@ impl Backend for Cuda {
 
     fn store_keys(&mut self, work: &mut Work, panel: &Panel, attention: &Attention<Matrix, Vector>) -> Result<()> {
         let blocks = (panel.rows.len() * self.geometry.key_heads).div_ceil(ITEM_WARPS as usize);
-        let params = self.attention_params(work, panel, attention.key_norm)?;
+        let params = AttentionParams {
+            keys_values: self.own_keys(work),
+            ..self.attention_params(work, panel, attention.key_norm)?
+        };
         self.context.launch(&self.kernels.store_keys, [blocks, 1], ITEM_THREADS, params)
     }
 
@@ -268,7 +296,7 @@ impl Backend for Cuda {
         if let Some(sm90) = &self.kernels.sm90_mixers {
             let keys_values = self.context.map(Boxes {
                 address: params.keys_values,
-                rows: work.plan.pass.tokens().len(),
+                rows: work.lane.pages.packs + self.arena.pack_pages,
                 columns: self.geometry.key_value_outputs().len(),
                 box_rows: SM90_ATTENTION_KEYS as usize,
                 box_columns: 64,
@@ -298,8 +326,10 @@ impl Backend for Cuda {
             key_records: scratch.key_records.address,
             head_records: scratch.head_records.address,
             values: scratch.values.address,
-            states: work.lane.states.address,
-            saved_rows: work.lane.saved_rows.address,
+            pages: self.arena.paged.address,
+            page_bytes: work.lane.pages.layout.page_bytes as i32,
+            first_pack_page: work.lane.pages.packs as i32,
+            layer_pages: (work.layer * work.lane.pages.layout.state_pages) as i32,
             mixed: scratch.mixed.address,
             rows: panel.rows.len() as i32,
             key_heads: g.delta_key_heads as i32,
@@ -378,7 +408,7 @@ impl Backend for Cuda {
 
     /// A long pass keeps at most two steps queued, so that another pass need not wait long to start.
     fn end_step(&mut self, work: &mut Work) -> Result<()> {
-        if work.plan.panels.len() == 1 {
+        if work.plan.panels.len() == 1 && work.plan.pass.tokens().len() <= UNPACED_ROWS {
             return Ok(());
         }
         self.arena.step_ends.swap(0, 1);

@@ -22,6 +22,8 @@ pub struct MemoryPlan {
     pub weight_bytes: u64,
     /// The arena, or the buffers of the upload before it if those are larger.
     pub arena_bytes: u64,
+    /// The pool of packs: as much of what was asked for as the rest leaves.
+    pub pack_bytes: u64,
     /// Set aside for the CUDA context and the kernels.
     pub context_bytes: u64,
     pub panel_rows: usize,
@@ -48,20 +50,28 @@ impl MemoryPlan {
         let wanted_panel_rows = settings.panel_rows.unwrap_or(card.panel_rows(settings.suite));
         let least_panel_rows = settings.panel_rows.unwrap_or(LEAST_PANEL_ROWS.min(wanted_panel_rows));
         let with_panels = |panel_rows| {
-            let settings = Settings { panel_rows: Some(panel_rows), ..settings };
+            let settings = Settings { panel_rows: Some(panel_rows), pack_bytes: 0, ..settings };
             let arena = Sizes::new(card, &footprint.model, model.codes(), settings).bytes();
             let (arena_bytes, context_bytes) =
                 (arena.max(footprint.upload_bytes(is_mapped)), context_bytes(card) + page_tables);
-            Self { weight_bytes, arena_bytes, context_bytes, panel_rows, wanted_panel_rows }
+            Self { weight_bytes, arena_bytes, pack_bytes: 0, context_bytes, panel_rows, wanted_panel_rows }
         };
         let mut plans = (least_panel_rows..=wanted_panel_rows).rev().step_by(PANEL_STEP_ROWS).map(with_panels);
         let fitting = plans.find(|plan| plan.fits(settings.budget_bytes, free_bytes));
-        Ok(fitting.unwrap_or_else(|| with_panels(least_panel_rows)))
+        let Some(plan) = fitting else { return Ok(with_panels(least_panel_rows)) };
+        // Packs only save time, so they leave half of what is free to the card's other users.
+        let spare = [
+            settings.budget_bytes.map(|budget| budget - plan.total_bytes()),
+            free_bytes.map(|free| (free - plan.least_free_bytes()) / 2),
+        ];
+        let spare = spare.into_iter().flatten().map(|bytes| bytes / (2 * MIB) * (2 * MIB));
+        Ok(Self { pack_bytes: spare.fold(settings.pack_bytes, u64::min), ..plan })
     }
 
     /// The most that the process and its start-up check ever hold together: the least budget for this plan.
     pub fn total_bytes(&self) -> u64 {
-        self.context_bytes + (self.weight_bytes + self.arena_bytes).max(CHECK_BYTES)
+        self.context_bytes
+            + (self.weight_bytes + self.arena_bytes + allocated_bytes(self.pack_bytes as usize)).max(CHECK_BYTES)
     }
 
     /// What must be free once the context is open.

@@ -34,7 +34,7 @@ impl Cuda {
         let latest = if written.side == Side::Normed { Buffer::Normed } else { Buffer::Mixed };
         let (address, stride) = match (buffer, written.encoding) {
             (Buffer::Residual, _) => (self.residual(work, panel.rows.start), hidden),
-            (Buffer::KeysValues, _) => (work.lane.keys_values.at(panel.rows.start * keys_values * 2), keys_values),
+            (Buffer::KeysValues, _) => (self.own_keys(work) + (panel.rows.start * keys_values * 2) as u64, keys_values),
             (Buffer::Projected, _) => (scratch.projected.address, written.projected_stride),
             (Buffer::Quantized, Some(encoding)) if encoding != Encoding::Bf16 => {
                 return self.decode(encoding, rows, width);

@@ -50,6 +50,8 @@ pub struct Settings<'a> {
     pub mapped_in: Option<&'a Path>,
     /// The most that the process may hold on the card, its context included.
     pub budget_bytes: Option<u64>,
+    /// For the pool of packs, which gets less if the rest leaves less.
+    pub pack_bytes: u64,
 }
 
 /// Tiles the projections and allocates all the memory that serving will use.
@@ -74,7 +76,7 @@ pub fn load(card: &Card, images: &[Image], model: &Model, settings: Settings) ->
         card,
         &footprint.model,
         model.codes(),
-        Settings { panel_rows: Some(plan.panel_rows), ..settings },
+        Settings { panel_rows: Some(plan.panel_rows), pack_bytes: plan.pack_bytes, ..settings },
     );
     let kernels = kernels::Kernels::load(&context, card, images, settings.suite)?;
     let (uploaded, embedding) = std::thread::scope(|scope| {

@@ -181,6 +181,7 @@ pub struct CeilingParams {
 #[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
 pub struct SegmentEntry {
     pub first_row: ::std::os::raw::c_int,
+    pub layer_rows: ::std::os::raw::c_int,
     pub rows: ::std::os::raw::c_int,
     pub position: ::std::os::raw::c_int,
     pub parent: ::std::os::raw::c_int,
@@ -208,6 +209,7 @@ pub struct AttentionParams {
     pub tiles: ::std::os::raw::c_ulonglong,
     pub first_row: ::std::os::raw::c_int,
     pub rows: ::std::os::raw::c_int,
+    pub layer: ::std::os::raw::c_int,
     pub query_heads: ::std::os::raw::c_int,
     pub key_heads: ::std::os::raw::c_int,
     pub epsilon: f32,
@@ -248,12 +250,14 @@ pub struct DeltaParams {
     pub key_records: ::std::os::raw::c_ulonglong,
     pub head_records: ::std::os::raw::c_ulonglong,
     pub values: ::std::os::raw::c_ulonglong,
-    pub states: ::std::os::raw::c_ulonglong,
-    pub saved_rows: ::std::os::raw::c_ulonglong,
+    pub pages: ::std::os::raw::c_ulonglong,
     pub mixed: ::std::os::raw::c_ulonglong,
     pub rows: ::std::os::raw::c_int,
     pub key_heads: ::std::os::raw::c_int,
     pub value_heads: ::std::os::raw::c_int,
     pub gate_slices: ::std::os::raw::c_int,
     pub gate_stride: ::std::os::raw::c_int,
+    pub page_bytes: ::std::os::raw::c_int,
+    pub first_pack_page: ::std::os::raw::c_int,
+    pub layer_pages: ::std::os::raw::c_int,
 }

@@ -1,17 +1,38 @@
 //! Turns a plan into the tables that tell attention and DeltaNet blocks what they own. No driver in here.
 
 use crate::params::*;
+use hunch_core::pack::{Pack, PackLayout};
 use hunch_core::pass::{Mask, Pass};
 use hunch_core::plan::{CHUNK_ROWS, Panel, Plan};
 use hunch_core::{Error, Result};
 use std::ops::Range;
 
 /// DeltaNet states that a pass can hold at once: one for each fork under way, and for a segment cut by a panel's end.
-pub const STATE_SLOTS: usize = 8;
+pub const STATE_SLOTS: usize = 16;
 
-/// What a row takes if it is a whole segment, which is the most.
+/// What a row takes if it is a whole segment with a pack, which is the most.
 pub const TABLE_BYTES_PER_ROW: usize =
-    8 + size_of::<SegmentEntry>() + size_of::<AttentionTile>() + size_of::<DeltaChunk>() + size_of::<DeltaSpan>();
+    8 + 2 * size_of::<SegmentEntry>() + size_of::<AttentionTile>() + size_of::<DeltaChunk>() + size_of::<DeltaSpan>();
+
+/// Where a lane's keys and values, its slots and the pool start in the arena's paged memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Pages {
+    pub layout: PackLayout,
+    pub keys: usize,
+    pub slots: usize,
+    pub packs: usize,
+}
+
+impl Pages {
+    /// Of the pass's first row, in that attention layer.
+    pub fn own_keys(&self, pass: &Pass, layer: usize) -> usize {
+        pass.stores().map_or(self.keys, |pack| self.packs + self.layout.keys_page(pack, layer))
+    }
+
+    fn pack_slot(&self, pack: Pack) -> i32 {
+        (self.packs + self.layout.state_page(pack, 0)) as i32
+    }
+}
 
 /// Ranges of the tables.
 #[derive(Debug, Default)]
@@ -44,6 +65,7 @@ struct Carried {
 }
 
 struct Forks {
+    pages: Pages,
     carried: Vec<Option<Carried>>,
     last_child: Vec<Option<usize>>,
     free_slots: Vec<i32>,
@@ -51,27 +73,43 @@ struct Forks {
 
 impl Tables {
     /// `group` is the number of query heads that share a key head.
-    pub fn new(plan: &Plan, group: usize) -> Result<Self> {
+    pub fn new(plan: &Plan, group: usize, pages: Pages) -> Result<Self> {
         let segments = plan.pass.segments();
         let mut tables = Self { reads: plan.pass.reads().iter().map(|&row| row as i32).collect(), ..Self::default() };
         let mut forks = Forks {
             carried: vec![None; segments.len()],
             last_child: vec![None; segments.len()],
-            free_slots: (0..STATE_SLOTS as i32).rev().collect(),
+            free_slots: (0..STATE_SLOTS)
+                .rev()
+                .map(|slot| (pages.slots + slot * pages.layout.state_pages) as i32)
+                .collect(),
+            pages,
         };
+        // Packs are entries after the pass's own.
+        let mut packs = Vec::new();
         for (index, segment) in segments.iter().enumerate() {
             tables.positions.extend((0..segment.rows.len()).map(|row| (segment.position + row) as i32));
+            packs.extend(segment.pack.map(|pack| SegmentEntry {
+                first_row: (pages.packs + pages.layout.keys_page(pack, 0)) as i32,
+                layer_rows: pack.rows as i32,
+                rows: pack.rows as i32,
+                parent: NO_PARENT,
+                ..SegmentEntry::default()
+            }));
+            let parent = segment.pack.map(|_| segments.len() + packs.len() - 1).or(segment.parent);
             tables.segments.push(SegmentEntry {
-                first_row: segment.rows.start as i32,
+                first_row: (pages.own_keys(&plan.pass, 0) + segment.rows.start) as i32,
+                layer_rows: plan.pass.stores().map_or(0, |pack| pack.rows as i32),
                 rows: segment.rows.len() as i32,
                 position: segment.position as i32,
-                parent: segment.parent.map_or(NO_PARENT, |parent| parent as i32),
+                parent: parent.map_or(NO_PARENT, |parent| parent as i32),
                 causal: (segment.mask == Mask::Causal).into(),
             });
             if let Some(parent) = segment.parent {
                 forks.last_child[parent] = Some(index);
             }
         }
+        tables.segments.extend(packs);
         for panel in &plan.panels {
             let (first_chunk, tiles) = (tables.chunks.len(), tables.add_tiles(panel, group));
             let waves = tables.add_waves(&plan.pass, panel, &mut forks)?;
@@ -105,11 +143,13 @@ impl Tables {
         for span in &panel.spans {
             let segment = &pass.segments()[span.segment];
             let source = if span.offset > 0 { Some(span.segment) } else { segment.parent };
-            let before = source.and_then(|source| forks.carried[source]);
+            let in_pack =
+                |pack| Carried { slot: forks.pages.pack_slot(pack), panel: usize::MAX, wave: 0, tail: [ZERO_ROW; 3] };
+            let before = source.map_or(segment.pack.map(in_pack), |source| forks.carried[source]);
             let (mut history, wave) = match before {
                 None => ([ZERO_ROW; 3], 0),
                 Some(before) if before.panel == panel.index => (before.tail, before.wave + 1),
-                Some(before) => ([0, 1, 2].map(|row| FIRST_SAVED_ROW - (3 * before.slot + row)), 0),
+                Some(before) => ([0, 1, 2].map(|row| FIRST_SAVED_ROW - (4 * before.slot + row)), 0),
             };
             let is_last_reader =
                 span.offset > 0 || source.is_some_and(|parent| forks.last_child[parent] == Some(span.segment));
@@ -136,7 +176,7 @@ impl Tables {
                 spent_slots.extend(before.map(|before| before.slot));
             }
 
-            let mut slot_out = NO_SLOT;
+            let mut slot_out = pass.stores().map_or(NO_SLOT, |pack| forks.pages.pack_slot(pack));
             if span.offset + span.rows < segment.rows.len() || forks.last_child[span.segment].is_some() {
                 slot_out = forks.free_slots.pop().ok_or_else(|| {
                     Error(format!("the pass has more than {STATE_SLOTS} states with questions under way at once"))
@@ -166,7 +206,8 @@ mod tests {
             pass.push(&vec![0; rows], parent, Mask::Bidirectional);
         }
         pass.read_last(0);
-        Tables::new(&Plan::new(pass, panel_rows), 6)
+        let layout = PackLayout { page_bytes: 1024, state_pages: 1, delta_layers: 3, attention_layers: 1 };
+        Tables::new(&Plan::new(pass, panel_rows), 6, Pages { layout, keys: STATE_SLOTS, slots: 0, packs: 1 << 20 })
     }
 
     #[test]
@@ -192,7 +233,7 @@ mod tests {
     fn too_many_forks_at_once_are_an_error() {
         let segments: Vec<_> =
             (0..=STATE_SLOTS).flat_map(|state| [(5, None), (5, Some(3 * state)), (5, Some(3 * state))]).collect();
-        assert!(tables(&segments, 4096).unwrap_err().0.contains("more than 8 states"));
+        assert!(tables(&segments, 4096).unwrap_err().0.contains("more than 16 states"));
         assert!(tables(&segments, 128).is_ok());
     }
 }

@@ -13,9 +13,10 @@ use serde::Serialize;
 #[derive(Clone, Debug, Serialize)]
 pub struct MemoryInfo {
     budget_bytes: Option<u64>,
-    total_bytes: u64,
+    pub total_bytes: u64,
     weight_bytes: u64,
     arena_bytes: u64,
+    pack_bytes: u64,
     context_bytes: u64,
     panel_rows: usize,
     #[serde(skip)]
@@ -24,9 +25,18 @@ pub struct MemoryInfo {
 
 impl MemoryInfo {
     pub(super) fn new(plan: &MemoryPlan, budget_bytes: Option<u64>) -> Self {
-        let MemoryPlan { weight_bytes, arena_bytes, context_bytes, panel_rows, wanted_panel_rows } = *plan;
+        let MemoryPlan { weight_bytes, arena_bytes, pack_bytes, context_bytes, panel_rows, wanted_panel_rows } = *plan;
         let total_bytes = plan.total_bytes();
-        Self { budget_bytes, total_bytes, weight_bytes, arena_bytes, context_bytes, panel_rows, wanted_panel_rows }
+        Self {
+            budget_bytes,
+            total_bytes,
+            weight_bytes,
+            arena_bytes,
+            pack_bytes,
+            context_bytes,
+            panel_rows,
+            wanted_panel_rows,
+        }
     }
 }
 
@@ -35,7 +45,8 @@ impl std::fmt::Display for MemoryInfo {
         let [total, weights, arena, context] =
             [self.total_bytes, self.weight_bytes, self.arena_bytes, self.context_bytes].map(mib);
         let of = self.budget_bytes.map_or(String::new(), |budget| format!(" of a budget of {}", mib(budget)));
-        write!(f, "{total}{of}: weights {weights}, arena {arena}, CUDA context {context}; ")?;
+        let packs = if self.pack_bytes > 0 { format!(", packs {}", mib(self.pack_bytes)) } else { String::new() };
+        write!(f, "{total}{of}: weights {weights}, arena {arena}{packs}, CUDA context {context}; ")?;
         write!(f, "panels of {} rows", self.panel_rows)?;
         if self.panel_rows < self.wanted_panel_rows {
             write!(f, ", cut from {} to fit", self.wanted_panel_rows)?;
@@ -90,7 +101,7 @@ impl Cuda {
     fn remedies(&self, demand: Demand, least: &MemoryPlan) -> Result<Vec<String>> {
         let mut remedies = Vec::new();
         if least.fits(None, demand.free_bytes) {
-            let roomy = Self { budget_bytes: None, ..self.clone() }.plan(demand)?;
+            let roomy = Self { budget_bytes: None, pack_bytes: 0, ..self.clone() }.plan(demand)?;
             let [least_mib, roomy_mib] = [least, &roomy].map(|plan| plan.total_bytes().div_ceil(MIB));
             let faster = if roomy_mib > least_mib { format!(" ({roomy_mib}MiB for full speed)") } else { "".into() };
             remedies.push(format!("--memory-budget {least_mib}MiB{faster}"));

@@ -95,10 +95,9 @@ pub(super) fn blocks(
         endings.push(ending);
     }
 
-    let system = request.knowledge.as_ref().map_or_else(|| SYSTEM.into(), |text| format!("{SYSTEM}\n\n{text}"));
     let (user, state_end) = user_text(&request.state, if family.template == Template::Header { asked } else { &[] });
-    let mut opening = control(FIRST_TURN)?;
-    opening.extend(encode(&system, SpecialTokens::Text, &["knowledge".into()])?);
+    let mut opening = system_turn(request.knowledge.as_deref(), tokenizer)?;
+    let knowledge_tokens = if request.knowledge.is_some() { opening.len() } else { 0 };
     opening.extend(control(NEXT_TURN)?);
     opening.extend(encode(&user, special_tokens, &["state".into()])?);
 
@@ -111,7 +110,17 @@ pub(super) fn blocks(
         state_tokens -= 1;
         rest_bytes = rest_bytes.saturating_sub(tokenizer.token_bytes(opening[state_tokens]));
     }
-    Ok(Blocks { opening, state_tokens, endings })
+    Ok(Blocks { opening, state_tokens, knowledge_tokens, endings })
+}
+
+/// Without the token that ends it.
+pub(super) fn system_turn(knowledge: Option<&str>, tokenizer: &dyn Tokenizer) -> Result<Vec<u32>, Refusal> {
+    let text = match knowledge {
+        Some(text) => tokenizer.encode_recurring(&format!("{SYSTEM}\n\n{text}")),
+        None => tokenizer.encode(SYSTEM, SpecialTokens::Text),
+    };
+    let text = text.map_err(|error| Refusal::invalid(&["knowledge".into()], "value_error", &error.0))?;
+    Ok([tokenizer.encode(FIRST_TURN, SpecialTokens::Parse)?, text].concat())
 }
 
 /// The user's turn up to the word "Question", and the offset at which its state ends.

@@ -12,8 +12,10 @@ pub use limits::Limits;
 pub use prompt::{Prompt, Temperatures};
 pub use tokens::{SpecialTokens, Tokenizer};
 
+use crate::pass::Mask;
 use crate::refusal::Refusal;
 use crate::request::{Kind, Question, Request};
+use crate::schedule::Job;
 use alloc::{format, string::String, vec::Vec};
 
 /// Everything about a checkpoint that decides how it is asked.
@@ -59,6 +61,10 @@ impl AttentionMode {
             Self::Causal => "causal",
         }
     }
+
+    fn mask(self) -> Mask {
+        if self == Self::Causal { Mask::Causal } else { Mask::Bidirectional }
+    }
 }
 
 impl Family {
@@ -74,6 +80,20 @@ impl Family {
     /// The added tokens that the template needs the tokenizer to have.
     pub fn control_tokens(&self) -> &'static [&'static str] {
         if self.is_demo() { &chat::CONTROL_TOKENS } else { &d3::CONTROL_TOKENS }
+    }
+
+    /// The tokens that a prompt with this knowledge starts with, and the job that has them held. Where every row
+    /// sees the whole prompt there are no packs, and the job does nothing.
+    pub fn pack(&self, knowledge: &str, tokenizer: &dyn Tokenizer, limits: Limits) -> Result<(usize, Job), Refusal> {
+        let tokens = d3::system_turn(Some(knowledge), tokenizer)?;
+        let (count, limit) = (tokens.len(), limits.per_question_context);
+        if count >= limit {
+            return Err(Refusal::max_tokens_exceeded(&format!(
+                "The knowledge and the system prompt come to {count} tokens; the limit, with a state and a question, is {limit}. Nothing was cut."
+            )));
+        }
+        let pack = (self.attention != AttentionMode::Full).then(|| (tokens, self.attention.mask()));
+        Ok((count, Job { passes: Vec::new(), pack }))
     }
 
     /// Writes, tokenizes and packs a request. One that is over a limit is refused with its counts, never cut.

@@ -3,8 +3,9 @@
 use super::tokens::Blocks;
 use super::{AttentionMode, Family, is_asked};
 use crate::forward::Runner;
-use crate::pass::{Mask, Pass};
+use crate::pass::Pass;
 use crate::request::{Kind, Question};
+use crate::schedule::Job;
 use crate::{Error, Result};
 use alloc::{format, vec, vec::Vec};
 
@@ -37,6 +38,8 @@ pub struct Prompt {
     pub input_tokens: usize,
     /// The length of the state block.
     pub state_tokens: usize,
+    /// Of those, the tokens of each pass's first segment, if that is the knowledge and can be held as a pack.
+    pub pack_tokens: usize,
     /// The model's own temperature for this request.
     pub temperature: f64,
     codes: usize,
@@ -45,9 +48,10 @@ pub struct Prompt {
 impl Prompt {
     /// `blocks` is within the limits, so its state and all its questions fit in `max_pass_rows`.
     pub(super) fn new(family: &Family, blocks: &Blocks, max_pass_rows: usize) -> Self {
-        let mask = if family.attention == AttentionMode::Causal { Mask::Causal } else { Mask::Bidirectional };
+        let mask = family.attention.mask();
         let shared_tokens = if family.attention == AttentionMode::Full { 0 } else { blocks.state_tokens };
         let (shared, repeated) = blocks.opening.split_at(shared_tokens);
+        let (pack, state) = shared.split_at(blocks.knowledge_tokens.min(shared_tokens));
 
         let mut passes: Vec<Pass> = Vec::new();
         let mut parent = None;
@@ -55,7 +59,8 @@ impl Prompt {
             let tokens = [repeated, ending].concat();
             if passes.last().is_none_or(|pass| pass.tokens().len() + tokens.len() > max_pass_rows) {
                 let mut pass = Pass::default();
-                parent = (!shared.is_empty()).then(|| pass.push(shared, None, mask));
+                let shared = [pack, state].into_iter().filter(|tokens| !tokens.is_empty());
+                parent = shared.fold(None, |parent, tokens| Some(pass.push(tokens, parent, mask)));
                 passes.push(pass);
             }
             let pass = passes.last_mut().expect("a pass is open");
@@ -66,9 +71,17 @@ impl Prompt {
             input_tokens: passes.iter().map(|pass| pass.tokens().len()).sum(),
             passes,
             state_tokens: blocks.state_tokens,
+            pack_tokens: pack.len(),
             temperature: family.temperature.for_questions(blocks.endings.len()),
             codes: family.codes.len(),
         }
+    }
+
+    /// Hands its passes over.
+    pub fn take_job(&mut self) -> Job {
+        let first = self.passes.first().filter(|_| self.pack_tokens > 0);
+        let pack = first.map(|pass| (pass.tokens()[..self.pack_tokens].to_vec(), pass.segments()[0].mask));
+        Job { passes: core::mem::take(&mut self.passes), pack }
     }
 
     /// The logits of all the passes, `[reads, codes]`. One that is not finite is an error.

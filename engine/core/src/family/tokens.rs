@@ -28,6 +28,11 @@ pub trait Tokenizer {
     /// Fails only on a text that the vocabulary cannot spell.
     fn encode(&self, text: &str, special_tokens: SpecialTokens) -> Result<Vec<u32>>;
 
+    /// The same as text, for one that many requests repeat, and whose tokens are worth keeping.
+    fn encode_recurring(&self, text: &str) -> Result<Vec<u32>> {
+        self.encode(text, SpecialTokens::Text)
+    }
+
     /// Bytes of normalized text that a token stands for.
     fn token_bytes(&self, token: u32) -> usize;
 }
@@ -38,6 +43,8 @@ pub(super) struct Blocks {
     pub opening: Vec<u32>,
     /// The leading tokens of `opening` that are the state block. The others start every question block.
     pub state_tokens: usize,
+    /// The leading tokens of those that end with the knowledge; 0 with none.
+    pub knowledge_tokens: usize,
     pub endings: Vec<Vec<u32>>,
 }
 

@@ -1,6 +1,7 @@
 //! Properties of whole passes. The values themselves are checked against transformers, in `tools/oracle`.
 
 mod random;
+mod schedule;
 
 use hunch_core::backend::{Backend, Buffer};
 use hunch_core::formats::{Format, Precision, from_e4m3, widen_nvfp4, widening_divisor};
