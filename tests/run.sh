@@ -9,8 +9,10 @@ source tools/deploy/setup.sh
 # shellcheck source=tests/tools.sh
 source tests/tools.sh
 
-# `build` leaves the binary that `cubins`, `oracle` and `readme` use.
-all_steps=(format build no_std clippy tests cubins oracle readme scripts aarch64)
+# `build` leaves the binary that the steps in Python use.
+all_steps=(format build tests cubins oracle readme no_std clippy clients scripts aarch64 load)
+# `cubins`, `oracle` and `readme` keep one core busy, so a whole run gives the other to these.
+second_lane=(no_std clippy clients)
 
 target_dir=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 binary=$target_dir/release/hunch
@@ -26,7 +28,7 @@ step_build() {
 }
 
 step_scripts() {
-    local python shell_files python_files typed_files
+    local python shell_files python_files typed_files web_files
     python=$(tools/oracle/setup.sh)
     mapfile -t shell_files < <(source_files '*.sh')
     mapfile -t python_files < <(source_files '*.py')
@@ -35,6 +37,9 @@ step_scripts() {
     "$python/bin/ruff" check "${python_files[@]}"
     "$python/bin/ruff" format --check "${python_files[@]}"
     "$python/bin/python" -m mypy "${typed_files[@]}"
+    ensure_node
+    mapfile -t web_files < <(source_files '*.js' && source_files '*.html')
+    tests/clients/node_modules/.bin/eslint --config tests/clients/eslint.config.js --max-warnings 0 "${web_files[@]}"
 }
 
 # A crate with a panic handler of its own compiles only if nothing below it brings in std, which has one too.
@@ -85,6 +90,21 @@ step_readme() {
     run_pytest tests/test_readme.py
 }
 
+step_clients() {
+    local packages chromium
+    ensure_node
+    packages=$(test_packages)
+    chromium=$(chromium_binary)
+    PYTHONPATH=$packages CHROMIUM=$chromium run_pytest tests/clients
+}
+
+step_load() {
+    local packages haproxy
+    packages=$(test_packages)
+    haproxy=$(haproxy_binary)
+    PYTHONPATH=$packages PATH=$packages/bin:$PATH HAPROXY=$haproxy run_pytest tests/load
+}
+
 run_pytest() {
     local python
     python=$(tools/oracle/setup.sh)
@@ -92,7 +112,7 @@ run_pytest() {
 }
 
 source_files() {
-    find . \( -name target -o -name '.?*' \) -prune -o -name "$1" -print | sort
+    find . \( -name target -o -name node_modules -o -name '.?*' \) -prune -o -name "$1" -print | sort
 }
 
 steps=("${@:-${all_steps[@]}}")
@@ -106,29 +126,64 @@ ensure_full_toolchain
 LIBCLANG_PATH=$(libclang)
 export LIBCLANG_PATH
 
-# The last two steps get a head start, with their downloads, in the time that the others leave a core idle.
-# That only fills their caches: each runs again in its turn, and reports there.
-if (($# == 0)); then
-    set -m
-    (tools/oracle/setup.sh && nice -n 19 tests/run.sh scripts aarch64) </dev/null >/dev/null 2>&1 &
-    head_start=$!
-    set +m
-    trap '[[ -z $(jobs -rp) ]] || kill -- "-$head_start"' EXIT
-fi
+is_whole_run=$(($# == 0))
+logs=$(mktemp -d)
 
-failed=()
-for step in "${steps[@]}"; do
-    echo "== $step"
-    started=$SECONDS
-    [[ $step != scripts ]] || wait
-    # Not in an `if`, where the shell would go on after a command of the step fails.
+clean_up() {
+    for job in $(jobs -rp); do kill -- "-$job" || true; done
+    rm -rf "$logs"
+}
+trap clean_up EXIT
+
+# in_background LOG COMMAND...: in a process group of its own, which ends with this script.
+in_background() {
+    set -m
+    "${@:2}" </dev/null &>"$logs/$1" &
+    set +m
+}
+
+# The downloads and two steps use the time in which the build leaves a core idle.
+# That only fills their caches: each runs again in its turn, and reports there.
+head_start() {
+    tools/oracle/setup.sh
+    renice -n 19 "$BASHPID"
+    for install in test_packages chromium_binary haproxy_binary; do ("$install") || true; done
+    tests/run.sh scripts aarch64
+}
+
+# Sets `status`. Never call it in an `if`, where the shell would go on after a command of the step fails.
+run_step() {
+    local started=$SECONDS outcome=passed
+    echo "== $1"
     set +e
-    (set -e && "step_$step")
+    (set -e && "step_$1")
     status=$?
     set -e
-    if ((status == 0)); then outcome=passed; else outcome=FAILED && failed+=("$step"); fi
-    echo "== $step $outcome in $((SECONDS - started)) s"
+    ((status == 0)) || { outcome=FAILED && echo "$1" >>"$logs/failed"; }
+    echo "== $1 $outcome in $((SECONDS - started)) s"
+}
+
+run_second_lane() {
+    for step in "${second_lane[@]}"; do run_step "$step"; done
+    touch "$logs/lane-finished"
+}
+
+((!is_whole_run)) || in_background head-start head_start
+for step in "${steps[@]}"; do
+    if ((is_whole_run)); then
+        [[ $step != cubins ]] || in_background lane run_second_lane
+        [[ " ${second_lane[*]} " != *" $step "* ]] || continue
+        if [[ $step == scripts ]]; then
+            wait
+            cat "$logs/lane"
+            [[ -e $logs/lane-finished ]] || printf '%s\n' "${second_lane[@]}" >>"$logs/failed"
+        fi
+    fi
+    run_step "$step"
     [[ $step != build || $status == 0 ]] || break
 done
-((${#failed[@]} == 0)) || die "failed: ${failed[*]}." "To run only those: tests/run.sh ${failed[*]}"
+if [[ -e $logs/failed ]]; then
+    failed=$(xargs <"$logs/failed")
+    die "failed: $failed." "To run only those: tests/run.sh $failed"
+fi
 echo "every step passed, in $SECONDS s"

@@ -13,3 +13,80 @@ libclang() {
     install_once "$dir" conda_create libclang=20
     echo "$dir/lib"
 }
+
+# pinned_dir NAME FILE: the folder for what that file pins.
+pinned_dir() {
+    echo "$(toolchain_dir)/$1-$(sha256sum <"$2" | cut -c 1-12)"
+}
+
+# Prints a folder for PYTHONPATH. The oracle's environment gives the interpreter and pytest.
+test_packages() {
+    local dir python pins=$repository_dir/tests/requirements.txt
+    python=$("$repository_dir/tools/oracle/setup.sh")/bin/python
+    dir=$(pinned_dir "pip-$("$python" -c 'import sys; print(sys.implementation.cache_tag)')" "$pins")
+    install_once "$dir" "$python" -m pip install --quiet --no-compile --disable-pip-version-check \
+        --root-user-action ignore --no-deps --target "done" --requirement "$pins" >&2
+    echo "$dir"
+}
+
+# Puts Node 20 or later on the PATH, and links tests/clients/node_modules to the pinned packages.
+ensure_node() {
+    local dir clients=$repository_dir/tests/clients
+    if ! { command -v npm && node --eval 'process.exit(+(parseInt(process.versions.node) < 20))'; } &>/dev/null; then
+        command -v micromamba >/dev/null ||
+            die "the tests need Node 20 or later, with npm." "Install it, or micromamba, and put it on the PATH."
+        dir=$(toolchain_dir)/node-22
+        install_once "$dir" conda_create nodejs=22
+        export PATH=$dir/bin:$PATH
+    fi
+    dir=$(pinned_dir npm "$clients/package-lock.json")
+    install_once "$dir" install_node_packages "$clients"
+    ln -sfT "$dir/node_modules" "$clients/node_modules"
+}
+
+install_node_packages() {
+    mkdir "done" && cp "$1"/package{,-lock}.json "done" &&
+        (cd "done" && npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel error >&2)
+}
+
+chromium_binary() {
+    command -v "${CHROMIUM:-chromium-headless-shell}" || command -v chromium || command -v google-chrome ||
+        debian_program chromium-headless-shell /usr/lib/chromium/chromium-headless-shell
+}
+
+haproxy_binary() {
+    command -v "${HAPROXY:-haproxy}" || debian_program haproxy /usr/sbin/haproxy
+}
+
+# debian_program PACKAGE PATH: unpacks it with the libraries that the machine lacks, and prints a launcher.
+debian_program() {
+    local dir
+    dir=$(toolchain_dir)/$1
+    install_once "$dir" debian_unpack "$@"
+    echo "$dir/run"
+}
+
+# apt checks the signatures and works out what is missing, with lists of its own, so it needs no root.
+debian_unpack() {
+    local deb libraries
+    command -v apt-get >/dev/null || die "the tests need $1." "Install it, and put it on the PATH."
+    mkdir -p lists/partial archives/partial "done"
+    cat >apt.conf <<END
+Dir::State::Lists "$PWD/lists"; Dir::Cache "$PWD"; Debug::NoLocking true; APT::Sandbox::User "$(id -un)";
+Acquire::Languages none; Acquire::GzipIndexes false; Dir::Cache::pkgcache pkgcache.bin;
+#clear APT::Update;
+#clear Acquire::IndexTargets::deb::DEP-11;
+END
+    # A source that cannot be reached matters only if the package then cannot be had.
+    apt-get --config-file apt.conf -qq update >&2 || true
+    apt-get --config-file apt.conf -qq install --download-only --reinstall --no-install-recommends "$1" >&2 ||
+        die "apt cannot download $1." "Install it yourself, and put it on the PATH."
+    for deb in archives/*.deb; do dpkg-deb --extract "$deb" "done" || exit; done
+    libraries=$(uname -m)-linux-gnu
+    cat >done/run <<END
+#!/bin/sh
+here=\${0%/*}
+LD_LIBRARY_PATH=\$here/usr/lib/$libraries:\$here/lib/$libraries:\$here/usr/lib/$libraries/pulseaudio exec "\$here$2" "\$@"
+END
+    chmod +x done/run
+}
