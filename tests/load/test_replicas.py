@@ -98,16 +98,22 @@ def test_a_named_pack_is_built_once_and_its_requests_find_it(fleet):
             fleet.client.ask(fleet.request(padding="x" * (BUFFER_BYTES - 20_000), knowledge_name=name)),
             fleet.client.ask(fleet.request(padding="x" * BUFFER_BYTES, knowledge_name=name), {"X-Hunch-Pack": name}),
             fleet.client.ask(fleet.request(state={"knowledge_name": "other"}, knowledge=None, knowledge_name=name)),
+            fleet.client.ask(fleet.request(state=json.loads("[" * 60 + "]" * 60), knowledge_name=name)),
+            fleet.client.ask(fleet.request(padding=[{"a": ["]\\", 1.5]}] * 20_000, knowledge_name=name)),
+            fleet.client.ask(b"\xef\xbb\xbf" + json.dumps(json.loads(body), indent=2).encode()),
+            fleet.client.ask(fleet.request(knowledge_name=name, padding="x" * BUFFER_BYTES)),
         ]
         assert [reply.pack for reply in replies] == ["held"] * len(replies)
     assert sum(fleet.builds()) == len(names) and all(fleet.builds())
 
 
-def test_an_inline_pack_is_built_once_and_its_requests_find_it(fleet):
-    documents = [f'"é\U0001f600"\n{fleet.texts.words(30)}' for _ in range(DOCUMENTS)]
+@pytest.mark.parametrize("ensure_ascii", [False, True])
+def test_an_inline_pack_is_built_once_and_its_requests_find_it(fleet, ensure_ascii):
+    documents = [f'"é\U0001f600"\n{fleet.texts.words(30)}' for _ in range(DOCUMENTS)] + ["It\u2019s long.\n" * 400]
     for document in documents:
-        bodies = [fleet.request(knowledge_name=None, knowledge=document) for _ in range(3)]
-        bodies.append(json.dumps(json.loads(bodies[0]), ensure_ascii=False).encode())
+        requests = [fleet.texts.plain(8) | {"knowledge_name": None, "knowledge": document} for _ in range(4)]
+        requests[1] = dict(reversed(requests[1].items()))
+        bodies = [json.dumps(request, ensure_ascii=ensure_ascii).encode() for request in requests]
         assert [fleet.client.ask(body).pack for body in bodies] == ["built", "held", "held", "held"]
     assert sum(fleet.builds()) == len(documents) and all(fleet.builds())
 
@@ -117,6 +123,7 @@ def test_requests_with_no_pack_to_be_seen_are_balanced_and_answered(fleet):
     named = fleet.request(knowledge_name="doc")
     for body, headers in [
         (fleet.request(), {}),
+        (fleet.request(state={"knowledge": "In the state.", "text": '"}, "knowledge": "x"'}, knowledge=None), {}),
         (gzip.compress(named), {"Content-Encoding": "gzip"}),
         (fleet.request(padding="x" * BUFFER_BYTES, knowledge_name="doc"), {}),
     ]:
@@ -124,6 +131,12 @@ def test_requests_with_no_pack_to_be_seen_are_balanced_and_answered(fleet):
         shares = Counter(map(replica_of, replies))
         assert min(shares[name] for name in fleet.names) >= 10, shares
         assert all(answers_of(reply) == answers_of(replies[0]) for reply in replies)
+
+
+def test_bad_input_gets_the_replicas_refusal(fleet):
+    for body in [b"", b"\0", b'{"a": ' + b"[" * 500_000, b'{"' + b"\\" * 500_001, b'{"knowledge_name": "']:
+        reply = fleet.client.send("POST", "/v1/systemone", body)
+        assert (reply.status, json.loads(reply.body)["detail"]["error_type"]) == (400, "api_usage_error")
 
 
 @contextmanager

@@ -28,6 +28,7 @@ Facts = dict[str, Any]
 SHORT_P95_TARGET_MS = 40
 THROUGHPUT_TARGET = 0.9
 PACK_TARGET = 1.25
+MOST_ROUNDS_TO_MERGE_IN = 10
 MOST_PACKS_TO_EVICT_WITH = 32
 
 
@@ -84,19 +85,21 @@ class Run:
         return body, self.in_turn([body])[0]
 
     def bits(self) -> Facts:
-        """Varied requests alone, and then from many clients at once in two orders."""
+        """Varied requests alone, and then from many clients at once: in two orders, or until each kind has merged."""
         documents = [self.texts.words(max(self.sizes.pack_tokens // share, 1)) for share in (23, 61)]
         with Client(self.server.port) as client:
             client.register("bits", documents[0])
         sources: list[Facts] = [{}, {"knowledge_name": "bits"}, {}, {"knowledge": documents[1]}]
         kinds = {}
         for index in range(2 * self.sizes.clients):
-            source, questions = sources[index % 4], (1, 3, 1, 6)[index // 4 % 4]
+            source, questions = sources[index % 4], (1, 2, 1, 5)[index // 4 % 4]
             kind = f"{'one_question' if questions == 1 else 'several'}_{'pack' if source else 'no_pack'}"
             kinds[encode(self.of_any_length(questions), **source)] = kind
         alone = dict(zip(kinds, self.in_turn(kinds), strict=True))
         tallies = {kind: {"compared": 0, "merged": 0, "different": 0} for kind in sorted(set(kinds.values()))}
-        for _ in range(2):
+        for rounds in range(MOST_ROUNDS_TO_MERGE_IN):
+            if rounds >= 2 and all(tally["merged"] for tally in tallies.values()):
+                break
             order = self.texts.random.sample(list(kinds), len(kinds))
             clients = [order[first :: self.sizes.clients] for first in range(self.sizes.clients)]
             for bodies, replies in zip(clients, self.at_once(clients), strict=True):
@@ -185,6 +188,9 @@ class Run:
             built = client.register("doc", document)
             turns = self.in_turn([encode(request, **source) for request in requests for source in sources.values()])
             none, inline, named = turns[0::3], turns[1::3], turns[2::3]
+            # A pack holds the system prompt too, so the same request has fewer rows to run. These have as many.
+            rows = self.sizes.short_rows + none[0].rows - named[0].rows
+            padded = self.in_turn([encode(self.of_rows(rows), **sources["named"]) for _ in requests])
             # When no more packs are held than were built since, the document's is gone.
             for others in range(1, MOST_PACKS_TO_EVICT_WITH + 1):
                 client.ask(encode(requests[0], knowledge=self.texts.words(self.sizes.pack_tokens)))
@@ -194,7 +200,8 @@ class Run:
                 raise RuntimeError(f"{others} more packs evicted nothing: lower --pack-memory")
             again = [client.ask(encode(request, **sources["named"])) for request in requests[:4]]
         times = {name: latency(replies) for name, replies in zip(sources, (none, inline, named), strict=True)}
-        ratios = {name: round(times[name]["p50_ms"] / times["none"]["p50_ms"], 3) for name in ("inline", "named")}
+        times["named_same_rows"] = latency(padded)
+        ratios = {name: round(times[name]["p50_ms"] / times["none"]["p50_ms"], 3) for name in times if name != "none"}
         checks = {
             "held": all(reply.pack == "held" for reply in inline + named),
             "changes_the_answer": all(
@@ -213,7 +220,7 @@ class Run:
             "times_none": ratios,
             **checks,
             "correct": all(checks.values()),
-            "target_met": max(ratios.values()) <= PACK_TARGET,
+            "target_met": max(ratios["inline"], ratios["named"]) <= PACK_TARGET,
         }
 
     def leaving(self) -> Facts:
