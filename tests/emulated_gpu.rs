@@ -178,6 +178,27 @@ fn the_least_budget_that_a_refusal_names_serves_the_requantized_model_of_the_cpu
 }
 
 #[test]
+fn a_card_holds_packs_and_its_fault_fails_the_request_and_ends_the_server() {
+    if !is_built_for("sm_90a") {
+        return;
+    }
+    let model = tiny_model("d3-ultra-nvfp4");
+    let (mut command, failure) = (on(H100), model.path().join("failure"));
+    command.args(["serve", "--port", "0", "--kernels", "portable", "--pack-memory", "8MiB", "--max-context", "1024"]);
+    command.args(["--kernel-check-seconds", "600", "--model"]).arg(model.path()).env("EMULATED_FAILURE", &failure);
+    let mut served = Served::listening(&mut command);
+    served.wait_until_ready();
+    let request = br#"{"knowledge": "Late is bad.", "state": "", "questions": {"q": {"type": "noul", "instructions": "Bad?"}}}"#;
+    let (built, held) = (served.post(&[], request), served.post(&[], request));
+    assert!(built.text == held.text && held.headers["server-timing"].to_str().unwrap().contains("pack;desc=held"));
+
+    std::fs::write(failure, "").unwrap();
+    let failed = served.post(&[], request);
+    assert!(failed.status == 500 && failed.text.contains("CUDA_ERROR_LAUNCH_FAILED"), "{}", failed.text);
+    assert_eq!(served.exit_code(), Some(1));
+}
+
+#[test]
 fn a_refusal_does_not_wait_for_the_hashing() {
     if is_built_for("sm_90a") {
         let asked = Asked::new("d3-ultra-nvfp4");

@@ -4,7 +4,7 @@ HEADERS := Makefile $(wildcard *.h atoms/*.cuh $(KERNELS)/*.cuh $(KERNELS)/*.h $
 MACHINE := $(OUT)/boxes.o $(OUT)/driver.o $(OUT)/machine.o $(OUT)/tensor_cores.o
 # Fortified longjmp refuses to change stacks.
 CXXFLAGS := -std=c++17 -march=native -fPIC -fno-semantic-interposition -fno-strict-aliasing -ffp-contract=off \
-	-fno-math-errno -U_FORTIFY_SOURCE -fcf-protection=none -Wall -Werror -Wno-unknown-pragmas -Wno-parentheses \
+	-fno-math-errno -U_FORTIFY_SOURCE -fcf-protection=none -Wall -Werror -Wno-unknown-pragmas -Wno-parentheses -Wno-psabi \
 	-I. -I$(KERNELS)
 
 all: $(OUT)/libcuda.so $(OUT)/tables

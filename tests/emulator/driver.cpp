@@ -158,6 +158,9 @@ int cuLaunchKernelEx(const LaunchConfig* config, machine::Kernel kernel, void** 
     if (!config->grid[0] || !config->grid[1] || config->grid[1] > 65535 || config->shared_bytes > shared_limit()) {
         return INVALID_VALUE;
     }
+    // The card fails for good once the file that EMULATED_FAILURE names exists.
+    const char* const failure = getenv("EMULATED_FAILURE");
+    if (failure && access(failure, F_OK) == 0) return sticky_error = LAUNCH_FAILED, SUCCESS;
     unsigned together = 1;
     for (unsigned i = 0; i < config->attribute_count; i++) {
         if (config->attributes[i].id == CLUSTER_DIMENSION) together = config->attributes[i].value[0];

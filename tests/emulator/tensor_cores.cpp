@@ -41,35 +41,44 @@ void read_operand_row(unsigned char (&bytes)[32], uint64_t descriptor, int row, 
     const uint32_t start = (descriptor & 0x3FFF) * 16, leading = (descriptor >> 16 & 0x3FFF) * 16;
     const uint32_t stride = (descriptor >> 32 & 0x3FFF) * 16, swizzle = descriptor >> 62, each = transposed ? 2 : 16;
     if (swizzle > 1 || (transposed && !swizzle)) machine::fault("that layout has no twin");
+    const unsigned char* const shared = shared_memory();
     for (uint32_t k = 0; k < 32; k += each) {
         uint32_t at = start + (transposed ? row / 64 * leading + row % 64 * 2 + k / 16 * stride + k % 16 * 64
                                : swizzle  ? row / 8 * stride + row % 8 * 128 + k
                                           : row / 8 * stride + row % 8 * 16 + k / 16 * leading);
         if (swizzle) at ^= (at >> 7 & 7) << 4;
-        if (k % 16 == 0) machine::check_shared(shared_memory() + at, each, each);
-        memcpy(bytes + k, shared_memory() + at, each);
+        if (k % 16 == 0) machine::check_shared(shared + at, each, each);
+        transposed ? memcpy(bytes + k, shared + at, 2) : memcpy(bytes + k, shared + at, 16);
     }
 }
 
 void widen_row(float (&values)[32], const unsigned char (&bytes)[32], bool is_e4m3) {
-    for (int k = 0; k < 32; k++)
-        values[k] = is_e4m3 ? E4M3[bytes[k]] : k < 16 ? from_bf16(bytes[2 * k] | bytes[2 * k + 1] << 8) : 0;
+    for (int k = 0; k < 32 && is_e4m3; k++) values[k] = E4M3[bytes[k]];
+    for (int k = 0; k < 16 && !is_e4m3; k++) values[k] = from_bf16(bytes[2 * k] | bytes[2 * k + 1] << 8);
 }
 
-float careful_dot(const float (&a)[32], const float (&b)[32], float sum) {
-    float parts[8];
-    for (int k = 0; k < 8; k++) parts[k] = a[k] * b[k] + a[k + 8] * b[k + 8];
-    return sum + (parts[0] + parts[1] + (parts[2] + parts[3]) + (parts[4] + parts[5] + (parts[6] + parts[7])));
+// One value for each of eight rows of A.
+typedef float Floats __attribute__((vector_size(32)));
+typedef int32_t Words __attribute__((vector_size(32)));
+
+void add_carefully(Floats& sum, const Floats (&a)[32], const float (&b)[32]) {
+    Floats total = {};
+    for (int k = 0; k < 16; k++) total += a[k] * b[k];
+    sum += total;
 }
 
-float careless_dot(const float (&a)[32], const float (&b)[32], float sum) {
-    uint32_t exponent = max(__float_as_uint(sum) & 0x7F800000, 0x20000000u);
-    for (int k = 0; k < 32; k++) exponent = max(exponent, __float_as_uint(a[k] * b[k]) & 0x7F800000);
-    if (exponent == 0x7F800000) return NAN;
-    const float step = __uint_as_float(exponent) / 8192, steps = 1 / step;
-    int32_t total = int32_t(sum * steps);
-    for (int k = 0; k < 32; k++) total += int32_t(a[k] * b[k] * steps);
-    return __uint_as_float(__float_as_uint(total * step) & 0xFFFFFC00);
+void add_carelessly(Floats& sum, const Floats (&a)[32], const float (&b)[32]) {
+    constexpr int32_t EXPONENT = 0x7F800000;
+    Words exponent = Words(sum) & EXPONENT;
+    exponent = exponent > 0x20000000 ? exponent : 0x20000000;
+    for (int k = 0; k < 32; k++) {
+        const Words own = Words(a[k] * b[k]) & EXPONENT;
+        exponent = own > exponent ? own : exponent;
+    }
+    const Floats step = Floats(exponent) / 8192, steps = 1 / step;
+    Words total = __builtin_convertvector(sum * steps, Words);
+    for (int k = 0; k < 32; k++) total += __builtin_convertvector(a[k] * b[k] * steps, Words);
+    sum = exponent == EXPONENT ? NAN : Floats(Words(__builtin_convertvector(total, Floats) * step) & ~0x3FF);
 }
 
 }  // namespace
@@ -112,20 +121,24 @@ void WgmmaLane::issue() const {
 void WgmmaLane::combine(WgmmaLane* const* lanes) {
     const WgmmaLane& all = *lanes[0];
     unsigned char bytes[32];
-    float a[16][32], b[32];
+    Floats a[2][32];
+    float row[32] = {};
     for (int m = 0; m < 16; m++) {
         if (!all.a) read_operand_row(bytes, all.a_descriptor, threadIdx.x / 32 % 4 * 16 + m, false);
         for (int word = 0; word < 8 && all.a; word++)
             memcpy(bytes + 4 * word, lanes[m % 8 * 4 + word % 4]->a + word / 4 * 2 + m / 8, 4);
-        widen_row(a[m], bytes, all.is_e4m3);
+        widen_row(row, bytes, all.is_e4m3);
+        for (int k = 0; k < 32; k++) a[m / 8][k][m % 8] = row[k];
     }
     for (int n = 0; n < all.columns; n++) {
         read_operand_row(bytes, all.b, n, all.transposed);
-        widen_row(b, bytes, all.is_e4m3);
-        for (int m = 0; m < 16; m++) {
-            float& sum = lanes[m % 8 * 4 + n % 8 / 2]->d[n / 8 * 4 + m / 8 * 2 + n % 2];
-            if (!all.accumulate) sum = 0;
-            sum = all.is_e4m3 ? careless_dot(a[m], b, sum) : careful_dot(a[m], b, sum);
+        widen_row(row, bytes, all.is_e4m3);
+        for (int half = 0; half < 2; half++) {
+            const auto own = [&](int g) -> float& { return lanes[4 * g + n % 8 / 2]->d[n / 8 * 4 + 2 * half + n % 2]; };
+            Floats sum = {};
+            for (int g = 0; g < 8 && all.accumulate; g++) sum[g] = own(g);
+            all.is_e4m3 ? add_carelessly(sum, a[half], row) : add_carefully(sum, a[half], row);
+            for (int g = 0; g < 8; g++) own(g) = sum[g];
         }
     }
 }

@@ -16,6 +16,13 @@ def visible(mode: str, state_rows: int, rows: int) -> Tensor:
     }[mode]
 
 
+def with_pack(is_visible: Tensor, pack_rows: int) -> Tensor:
+    """The first `pack_rows` see nothing after them."""
+    is_visible = is_visible.clone()
+    is_visible[:pack_rows, pack_rows:] = False
+    return is_visible
+
+
 def additive(is_visible: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """`[prompts, rows, rows]` booleans as the mask that transformers adds to the scores."""
     return torch.where(is_visible, 0.0, -torch.inf).to(dtype).unsqueeze(1)

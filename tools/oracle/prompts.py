@@ -20,6 +20,7 @@ class Prompt:
     tokens: list[int]
     state_rows: int
     options: int
+    pack_rows: int = 0
 
 
 def show(value: object) -> str:
@@ -52,7 +53,9 @@ def prompts(request: Json, tokenizer: Tokenizer, codes: list[str], has_header: b
     """`ending` follows the opening of the assistant's turn. The request's text must already be in NFC."""
     questions = list(request["questions"].values())
     state = "(empty)" if request["state"] in (None, "") else show(request["state"])
-    front = f"<|im_start|>system\n{SYSTEM}<|im_end|>\n<|im_start|>user\n"
+    knowledge = f"\n\n{request['knowledge'].rstrip()}" if "knowledge" in request else ""
+    system = f"<|im_start|>system\n{SYSTEM}{knowledge}"
+    front = f"{system}<|im_end|>\n<|im_start|>user\n"
     front += f"{header(questions) if has_header else ''}State:\n{state}"
 
     spelled = []
@@ -62,5 +65,6 @@ def prompts(request: Json, tokenizer: Tokenizer, codes: list[str], has_header: b
         back += f"\nReply with only the code of the best option.<|im_end|>\n<|im_start|>assistant\n{ending}"
         encoding = tokenizer.encode(front + back, add_special_tokens=False)
         state_rows = sum(end <= len(front) for _, end in encoding.offsets)
-        spelled.append(Prompt(encoding.ids, state_rows, len(options(question))))
+        pack_rows = sum(end <= len(system) for _, end in encoding.offsets) if knowledge else 0
+        spelled.append(Prompt(encoding.ids, state_rows, len(options(question)), pack_rows))
     return spelled

@@ -37,7 +37,9 @@ class D3:
 
     @torch.inference_mode()
     def logits(self, prompt: Prompt) -> Tensor:
-        mask = masks.additive(masks.visible(self.mode, prompt.state_rows, len(prompt.tokens)).unsqueeze(0))
+        visible = masks.visible(self.mode, prompt.state_rows, len(prompt.tokens))
+        pack_rows = prompt.pack_rows if self.mode == "prefix_bidir" else 0
+        mask = masks.additive(masks.with_pack(visible, pack_rows).unsqueeze(0))
         by_layer_type = {"full_attention": mask, "linear_attention": None}
         output = self.model(torch.tensor([prompt.tokens]), attention_mask=by_layer_type, use_cache=False)
         return torch.mv(self.readout[: prompt.options], output.last_hidden_state[0, -1])

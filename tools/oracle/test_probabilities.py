@@ -39,7 +39,8 @@ LONG = {
         "empty": {"type": "noul", "instructions": "Is any bin empty?"},
     },
 }
-REQUESTS = [TICKET, SINGLE, LONG]
+INFORMED = {**SINGLE, "knowledge": "A door counts as open unless it is locked.\n"}
+REQUESTS = [TICKET, SINGLE, LONG, INFORMED]
 
 
 @functools.cache
@@ -116,6 +117,11 @@ def test_a_wrong_mask_fails(hunch, nvfp4, monkeypatch, wrong):
 
     monkeypatch.setattr(masks, "visible", visible)
     assert largest_difference(D3(nvfp4), TICKET, ask(hunch, nvfp4)[0]) > TOLERANCE
+
+
+def test_a_pack_that_sees_the_state_fails(hunch, nvfp4, monkeypatch):
+    monkeypatch.setattr(masks, "with_pack", lambda is_visible, _: is_visible)
+    assert largest_difference(D3(nvfp4), INFORMED, ask(hunch, nvfp4)[REQUESTS.index(INFORMED)]) > TOLERANCE
 
 
 @pytest.mark.parametrize("dropped", ["nothing", "the state", "the convolution's rows"])

@@ -47,10 +47,12 @@ struct Flags {
     device: DeviceArgs,
     #[arg(long, default_value_t = 32_768)]
     max_context: usize,
+    #[arg(long, default_value_t = 0)]
+    pack_mib: u64,
 }
 
 fn on_an_h100(model: &Model, flags: &str, free_bytes: u64) -> Result<MemoryPlan> {
-    let Flags { device, max_context } = Flags::try_parse_from(["hunch"].into_iter().chain(flags.split_whitespace()))?;
+    let Flags { device, max_context, pack_mib } = Flags::try_parse_from(["hunch"].into_iter().chain(flags.split_whitespace()))?;
     let card = Card {
         ordinal: 0,
         name: "NVIDIA H100".into(),
@@ -60,7 +62,7 @@ fn on_an_h100(model: &Model, flags: &str, free_bytes: u64) -> Result<MemoryPlan>
         integrated: false,
         cuda_version: 13_000,
     };
-    Cuda::new(&card, &device, None)?.admit(Demand {
+    Cuda::new(&card, &DeviceArgs { pack_bytes: pack_mib * MIB, ..device }, None)?.admit(Demand {
         model,
         max_pass_rows: 2 * max_context,
         free_bytes: Some(free_bytes),
@@ -79,6 +81,16 @@ fn the_27b_fits_an_operators_share_with_full_panels_once_it_is_requantized() {
         let refusal = on_an_h100(&model, &format!("{OPERATORS} {kernels}"), FREE_BYTES).unwrap_err().to_string();
         assert!(refusal.contains("\n  --requantize nvfp4 (changes the answers)"), "{refusal}");
     }
+}
+
+#[test]
+fn packs_get_what_the_budget_leaves_and_never_shrink_the_panels() {
+    let model = d3_ultra_nvfp4();
+    let plan = |flags: &str, free| on_an_h100(&model, &format!("--pack-mib 2048 {flags}"), free).unwrap();
+    let (roomy, bounded) = (plan("", FREE_BYTES), plan(&format!("{OPERATORS} --requantize nvfp4"), FREE_BYTES));
+    assert_eq!((roomy.pack_bytes, bounded.panel_rows), (2048 * MIB, bounded.wanted_panel_rows));
+    assert!(bounded.pack_bytes > 1024 * MIB && bounded.total_bytes() == 16_850 * MIB, "{bounded:?}");
+    assert_eq!(plan("", roomy.least_free_bytes() + 100 * MIB).pack_bytes, 50 * MIB);
 }
 
 #[test]
