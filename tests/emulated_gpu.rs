@@ -188,7 +188,8 @@ fn a_card_holds_packs_and_its_fault_fails_the_request_and_ends_the_server() {
     command.args(["--kernel-check-seconds", "600", "--model"]).arg(model.path()).env("EMULATED_FAILURE", &failure);
     let mut served = Served::listening(&mut command);
     served.wait_until_ready();
-    let request = br#"{"knowledge": "Late is bad.", "state": "", "questions": {"q": {"type": "noul", "instructions": "Bad?"}}}"#;
+    let request =
+        br#"{"knowledge": "Late is bad.", "state": "", "questions": {"q": {"type": "noul", "instructions": "Bad?"}}}"#;
     let (built, held) = (served.post(&[], request), served.post(&[], request));
     assert!(built.text == held.text && held.headers["server-timing"].to_str().unwrap().contains("pack;desc=held"));
 

@@ -47,6 +47,11 @@ impl Served {
         line.strip_prefix(prefix).unwrap_or_else(|| panic!("expected {prefix:?}, not {line:?}")).into()
     }
 
+    /// Waits for it to end.
+    pub fn exit_code(&mut self) -> Option<i32> {
+        self.child.wait().unwrap().code()
+    }
+
     pub fn port(&self) -> &str {
         self.url.rsplit(':').next().unwrap()
     }

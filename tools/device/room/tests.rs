@@ -52,7 +52,8 @@ struct Flags {
 }
 
 fn on_an_h100(model: &Model, flags: &str, free_bytes: u64) -> Result<MemoryPlan> {
-    let Flags { device, max_context, pack_mib } = Flags::try_parse_from(["hunch"].into_iter().chain(flags.split_whitespace()))?;
+    let Flags { device, max_context, pack_mib } =
+        Flags::try_parse_from(["hunch"].into_iter().chain(flags.split_whitespace()))?;
     let card = Card {
         ordinal: 0,
         name: "NVIDIA H100".into(),
