@@ -91,10 +91,12 @@ class Run:
             client.register("bits", documents[0])
         sources: list[Facts] = [{}, {"knowledge_name": "bits"}, {}, {"knowledge": documents[1]}]
         kinds = {}
-        for index in range(2 * self.sizes.clients):
+        for index in range(32):
             source, questions = sources[index % 4], (1, 2, 1, 5)[index // 4 % 4]
             kind = f"{'one_question' if questions == 1 else 'several'}_{'pack' if source else 'no_pack'}"
-            kinds[encode(self.of_any_length(questions), **source)] = kind
+            # Only short requests merge, so half are short for certain.
+            request = self.texts.varied(8, questions) if index < 16 else self.of_any_length(questions)
+            kinds[encode(request, **source)] = kind
         alone = dict(zip(kinds, self.in_turn(kinds), strict=True))
         tallies = {kind: {"compared": 0, "merged": 0, "different": 0} for kind in sorted(set(kinds.values()))}
         for rounds in range(MOST_ROUNDS_TO_MERGE_IN):
@@ -225,7 +227,9 @@ class Run:
 
     def leaving(self) -> Facts:
         """A long request is abandoned early. Whatever of it still runs delays the long request that follows."""
-        body, alone = self.long_alone
+        body, first = self.long_alone
+        # The first of its length is slower, which would hide a delay.
+        [alone] = self.in_turn([body])
         with Client(self.server.port) as client:
             client.connection.request("POST", "/v1/systemone", body)
             time.sleep((alone.ms - alone.backend_ms * 0.8) / 1e3)
@@ -236,7 +240,7 @@ class Run:
             "following_ms": round(following.ms, 1),
             "delay_ms": round(delay_ms, 1),
             "delay_if_it_ran_on_ms": round(remaining_ms, 1),
-            "correct": following.body == alone.body,
+            "correct": following.body == first.body,
             "target_met": delay_ms < remaining_ms / 10,
         }
 

@@ -28,7 +28,7 @@ from wire import Connection, Response
 
 MAX_CONTEXT = 2048
 # Room for some of the documents only, so that packs are evicted and rebuilt throughout.
-PACK_MEMORY = "2MiB"
+PACK_MEMORY = "1MiB"
 LIBRARY_VISITORS = 16
 MEMORY_SAMPLES = 200
 MOST_FAULTS = 20
