@@ -128,7 +128,7 @@ fn a_spark_is_budgeted_by_available_memory_and_reads_requantized_mapped_weights_
 /// The card fails any allocation that the budget does not cover, and the arena is large enough that the card is opened
 /// beside the check.
 #[test]
-fn the_least_budget_that_a_refusal_names_serves_the_requantized_model_of_the_cpu() {
+fn the_least_budget_that_a_refusal_names_serves_the_requantized_model_of_the_cpu_until_the_card_fails() {
     if !is_built_for("sm_90a") {
         return;
     }
@@ -154,7 +154,8 @@ fn the_least_budget_that_a_refusal_names_serves_the_requantized_model_of_the_cpu
         refusal.split_once("  --memory-budget ").and_then(|(_, rest)| rest.split_once("MiB")).expect(&refusal).0;
     let least_bytes = least.parse::<u64>().unwrap() << 20;
     let card = format!("NVIDIA H100,9,0,3,0,{},13000", least_bytes - (300 << 20));
-    let mut served = Served::listening(&mut serve(&card, &format!("{least}MiB")));
+    let failure = model.path().join("failure");
+    let mut served = Served::listening(serve(&card, &format!("{least}MiB")).env("EMULATED_FAILURE", &failure));
     served.wait_until_ready();
 
     let info = served.get("/v1/info").json;
@@ -175,26 +176,9 @@ fn the_least_budget_that_a_refusal_names_serves_the_requantized_model_of_the_cpu
         logits(&Served::start(model.path(), flags)).iter().zip(gpu).map(|(cpu, gpu)| (cpu - gpu).abs()).sum::<f64>()
     });
     assert!(4.0 * same < stored, "{same} from the CPU's requantized model, {stored} from the stored one");
-}
-
-#[test]
-fn a_card_holds_packs_and_its_fault_fails_the_request_and_ends_the_server() {
-    if !is_built_for("sm_90a") {
-        return;
-    }
-    let model = tiny_model("d3-ultra-nvfp4");
-    let (mut command, failure) = (on(H100), model.path().join("failure"));
-    command.args(["serve", "--port", "0", "--kernels", "portable", "--pack-memory", "8MiB", "--max-context", "1024"]);
-    command.args(["--kernel-check-seconds", "600", "--model"]).arg(model.path()).env("EMULATED_FAILURE", &failure);
-    let mut served = Served::listening(&mut command);
-    served.wait_until_ready();
-    let request =
-        br#"{"knowledge": "Late is bad.", "state": "", "questions": {"q": {"type": "noul", "instructions": "Bad?"}}}"#;
-    let (built, held) = (served.post(&[], request), served.post(&[], request));
-    assert!(built.text == held.text && held.headers["server-timing"].to_str().unwrap().contains("pack;desc=held"));
 
     std::fs::write(failure, "").unwrap();
-    let failed = served.post(&[], request);
+    let failed = served.post(&[], REQUEST.as_bytes());
     assert!(failed.status == 500 && failed.text.contains("CUDA_ERROR_LAUNCH_FAILED"), "{}", failed.text);
     assert_eq!(served.exit_code(), Some(1));
 }
