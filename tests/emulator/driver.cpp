@@ -134,6 +134,9 @@ int cuMemsetD8Async(void* to, unsigned char value, size_t bytes, void*) {
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void*) {
     return machine::check_global(to, bytes), memcpy(to, from, bytes), SUCCESS;
 }
+int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, void*) {
+    return machine::check_global(to, bytes), machine::check_global(from, bytes), memcpy(to, from, bytes), SUCCESS;
+}
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void*) {
     return machine::check_global(from, bytes), memcpy(to, from, bytes), SUCCESS;
 }

@@ -14,9 +14,9 @@ use crate::store::CacheArgs;
 use anyhow::{Result, bail};
 use cases::Case;
 use hunch_core::formats::Precision;
-use hunch_core::forward::{Forward, Runner};
+use hunch_core::forward::{Forward, Runner, Stepper};
 use hunch_core::model::Model;
-use hunch_core::pack::PackLayout;
+use hunch_core::pack::{Move, Pack, PackLayout};
 use hunch_core::pass::Pass;
 use hunch_cpu::Cpu;
 use hunch_cuda::{Cuda, Settings, Suite};
@@ -237,15 +237,16 @@ fn take_turns(gpu: &mut Forward<Cuda>, passes: &[Pass]) -> Result<Vec<f32>> {
     Ok(logits.into_iter().flatten().flatten().collect())
 }
 
-/// Stores each pass's first segment, and then runs all that is left as one pass.
+/// Stores and moves each pass's first segment, and then runs all that is left as one pass.
 fn from_packs(gpu: &mut Forward<Cuda>, passes: &[Pass]) -> Result<Vec<f32>> {
     let (layout, mut first_page, mut rest) = (PackLayout::new(&gpu.model, 2), 0, Pass::default());
     for pass in passes {
         let first = &pass.segments()[0];
-        let storing = Pass::storing(&pass.tokens()[first.rows.clone()], first.mask, first_page);
-        rest.append(pass, storing.stores());
-        first_page += layout.pages(first.rows.len());
-        gpu.run(storing)?;
+        let pages = layout.pages(first.rows.len());
+        gpu.run(Pass::storing(&pass.tokens()[first.rows.clone()], first.mask, first_page + 1))?;
+        gpu.move_pages(Move { from: first_page + 1, to: first_page, pages })?;
+        rest.append(pass, Some(Pack { first_page, rows: first.rows.len() }));
+        first_page += pages;
     }
     Ok(gpu.run(rest)?)
 }

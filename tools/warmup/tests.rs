@@ -53,6 +53,10 @@ impl Stepper for Scripted {
         true
     }
 
+    fn move_pages(&mut self, _: hunch_core::pack::Move) -> hunch_core::Result<()> {
+        unreachable!("it has no pool")
+    }
+
     fn start(&mut self, pass: Pass) -> hunch_core::Result<Paused> {
         Ok(Box::new(pass))
     }

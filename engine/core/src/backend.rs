@@ -1,11 +1,11 @@
 //! What the forward asks of a device.
 
-use crate::Result;
 use crate::forward::Forward;
 use crate::model::{Attention, Delta};
-use crate::pack::PackLayout;
+use crate::pack::{Move, PackLayout};
 use crate::plan::{Panel, Plan};
 use crate::tensor::Tensor;
+use crate::{Error, Result};
 use alloc::{sync::Arc, vec::Vec};
 use core::ops::Range;
 
@@ -25,6 +25,11 @@ pub trait Backend {
     /// What passes may ask of it. The default has no pool and no limit.
     fn room(&self) -> Room {
         Room { panel_rows: self.panel_rows(), reads: usize::MAX, forks: usize::MAX, packs: None }
+    }
+
+    /// Between steps, and of pages that no pass under way uses.
+    fn move_pages(&mut self, _pages: Move) -> Result<()> {
+        Err(Error("this back end has no pool of packs".into()))
     }
 
     /// After an error: whether later passes can still run.

@@ -2,6 +2,7 @@
 
 use crate::backend::{Backend, Room};
 use crate::model::{Layer, Mixer, Model};
+use crate::pack::Move;
 use crate::pass::Pass;
 use crate::plan::{Panel, Plan};
 use crate::{Error, Result};
@@ -61,6 +62,9 @@ pub trait Stepper: Runner {
     /// After an error: whether later passes can still run.
     fn is_sound(&self) -> bool;
 
+    /// As [`Backend::move_pages`].
+    fn move_pages(&mut self, pages: Move) -> Result<()>;
+
     fn start(&mut self, pass: Pass) -> Result<Paused>;
 
     /// As [`Forward::step`].
@@ -78,6 +82,10 @@ where
 
     fn is_sound(&self) -> bool {
         self.backend.is_sound()
+    }
+
+    fn move_pages(&mut self, pages: Move) -> Result<()> {
+        self.backend.move_pages(pages)
     }
 
     fn start(&mut self, pass: Pass) -> Result<Paused> {

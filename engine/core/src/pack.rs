@@ -11,6 +11,14 @@ pub struct Pack {
     pub rows: usize,
 }
 
+/// Pages that go to a lower place in the pool, which may overlap their old one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Move {
+    pub from: usize,
+    pub to: usize,
+    pub pages: usize,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PackLayout {
     pub page_bytes: usize,

@@ -11,6 +11,7 @@ use hunch_core::backend::{Backend, Buffer, Room};
 use hunch_core::formats::Precision;
 use hunch_core::forward::Forward;
 use hunch_core::model::{Attention, DELTA_HEAD, Delta, Geometry};
+use hunch_core::pack::Move;
 use hunch_core::plan::{Panel, Plan};
 use hunch_core::tensor::{Stack, Tensor};
 use hunch_core::{Error, Result};
@@ -142,6 +143,11 @@ impl Backend for Cpu {
     fn room(&self) -> Room {
         let packs = Some((self.packs.layout, self.packs.most_pages));
         Room { panel_rows: self.panel_rows, reads: usize::MAX, forks: usize::MAX, packs }
+    }
+
+    fn move_pages(&mut self, pages: Move) -> Result<()> {
+        self.packs.move_pages(pages);
+        Ok(())
     }
 
     fn drive<T: Send>(forward: &mut Forward<Self>, steps: impl FnOnce(&mut Forward<Self>) -> T + Send) -> T {

@@ -1,6 +1,6 @@
 //! The pool of packs, in the heap.
 
-use hunch_core::pack::{Pack, PackLayout};
+use hunch_core::pack::{Move, Pack, PackLayout};
 
 pub struct Packs {
     pub layout: PackLayout,
@@ -21,6 +21,11 @@ impl Packs {
         let end = self.start_of(pack.first_page + self.layout.pages(pack.rows)).max(self.values.len());
         self.values.reserve_exact(end - self.values.len());
         self.values.resize(end, 0.0);
+    }
+
+    pub fn move_pages(&mut self, Move { from, to, pages }: Move) {
+        let [from, to, values] = [from, to, pages].map(|pages| self.start_of(pages));
+        self.values.copy_within(from..from + values, to);
     }
 
     /// Each of these starts with what is asked for, and runs on to the pool's end.

@@ -11,6 +11,7 @@ use crate::weights::{Matrix, Vector, Weights};
 use crate::{Card, Encoding, Suite};
 use hunch_core::backend::{Backend, Buffer, Room};
 use hunch_core::model::{Attention, Delta, Geometry, Model};
+use hunch_core::pack::Move;
 use hunch_core::plan::{Panel, Plan};
 use hunch_core::tensor::{Bytes, Tensor};
 use hunch_core::{Error, Result};
@@ -218,6 +219,17 @@ impl Backend for Cuda {
         let packs = Some((self.arena.long_lane().pages.layout, self.arena.pack_pages));
         // A parent has a slot for a moment even if its only child runs on.
         Room { panel_rows: self.panel_rows, reads: MOST_READS, forks: STATE_SLOTS - 1, packs }
+    }
+
+    /// By way of scratch memory, since a copy's ends may not overlap.
+    fn move_pages(&mut self, Move { from, to, pages }: Move) -> Result<()> {
+        let (pool, scratch) = (self.arena.long_lane().pages, &self.arena.scratch.projected);
+        let [from, to, bytes] = [pool.packs + from, pool.packs + to, pages].map(|pages| pages * pool.layout.page_bytes);
+        (0..bytes).step_by(scratch.bytes).try_for_each(|done| {
+            let piece = scratch.bytes.min(bytes - done);
+            self.context.copy(scratch.address, self.arena.paged.at(from + done), piece)?;
+            self.context.copy(self.arena.paged.at(to + done), scratch.address, piece)
+        })
     }
 
     fn is_sound(&self) -> bool {

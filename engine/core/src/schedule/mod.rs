@@ -9,7 +9,7 @@ pub use pool::PoolStats;
 
 use crate::backend::Room;
 use crate::forward::{Paused, Stepper};
-use crate::pack::Pack;
+use crate::pack::{Move, Pack};
 use crate::pass::{Mask, Pass};
 use crate::plan::CHUNK_ROWS;
 use crate::{Error, Result};
@@ -65,6 +65,8 @@ struct Run {
     packs: Vec<Pack>,
     /// What the first pass stores, until it has ended.
     building: Option<Pack>,
+    /// What makes room for it. A run takes its first step as soon as it is made, so nothing sees the pool before these.
+    moves: Vec<Move>,
     paused: Option<Paused>,
     /// About what a step of the paused pass works on.
     step_rows: usize,
@@ -234,7 +236,9 @@ impl Scheduler {
         let mut pack = held.map(|_| PackUse::Held);
         if let Some((tokens, mask)) = job.pack.as_ref().filter(|_| held.is_none()) {
             let in_use: Vec<_> = self.runs.iter().flatten().flat_map(|run| &run.packs).copied().collect();
-            held = self.pool.reserve(tokens, &in_use);
+            if let Some((place, moves)) = self.pool.reserve(tokens, &in_use) {
+                (held, run.moves) = (Some(place), moves);
+            }
             pack = Some(if held.is_some() { PackUse::Built } else { PackUse::Off });
             run.passes.extend(held.map(|pack| Pass::storing(tokens, *mask, pack.first_page)));
             run.building = held;
@@ -258,6 +262,7 @@ impl Scheduler {
             Some(paused) => paused,
             None => {
                 let Some(pass) = run.passes.pop_front() else { return Ok(true) };
+                run.moves.drain(..).try_for_each(|pages| device.move_pages(pages))?;
                 run.step_rows = pass.tokens().len().min(self.room.panel_rows);
                 self.passes += 1;
                 run.paused.insert(device.start(pass)?)

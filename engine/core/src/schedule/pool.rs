@@ -1,6 +1,6 @@
 //! Which packs the device's pool holds, and where. The least recently used make room.
 
-use crate::pack::{Pack, PackLayout};
+use crate::pack::{Move, Pack, PackLayout};
 use alloc::vec::Vec;
 
 struct Entry {
@@ -31,6 +31,28 @@ pub struct Pool {
     evictions: u64,
 }
 
+/// The first gap of `pages`, with each pack before it slid down as far as it may go.
+fn find_gap(
+    kept: &[&Entry],
+    may_move: &dyn Fn(&Entry) -> bool,
+    pages: usize,
+    capacity: usize,
+) -> Option<(usize, Vec<Move>)> {
+    let mut kept = kept.to_vec();
+    kept.sort_unstable_by_key(|entry| entry.pack.first_page);
+    let (mut free, mut moves) = (0, Vec::new());
+    for entry in kept {
+        let from = entry.pack.first_page;
+        if free + pages <= from {
+            break;
+        }
+        let to = if may_move(entry) { free } else { from };
+        moves.extend((to < from).then_some(Move { from, to, pages: entry.pages }));
+        free = to + entry.pages;
+    }
+    (free + pages <= capacity).then_some((free, moves))
+}
+
 impl Pool {
     pub fn new(room: Option<(PackLayout, usize)>) -> Self {
         Self { room, entries: Vec::new(), builds: 0, evictions: 0 }
@@ -46,37 +68,39 @@ impl Pool {
         }
     }
 
-    /// A place to build in. `None`, with nothing evicted, if those tokens have one already or no gap can be made
-    /// beside the packs `in_use`.
-    pub fn reserve(&mut self, tokens: &[u32], in_use: &[Pack]) -> Option<Pack> {
+    /// A place to build in, and the packs to move, in order, before it is free. `None`, with nothing evicted, if those
+    /// tokens have a place already or no gap can be made beside the packs `in_use`, which stay where they are.
+    pub fn reserve(&mut self, tokens: &[u32], in_use: &[Pack]) -> Option<(Pack, Vec<Move>)> {
         let (layout, capacity) = self.room?;
         if self.entries.iter().any(|entry| entry.tokens == tokens) {
             return None;
         }
         let pages = layout.pages(tokens.len());
-        // The first gap that opens as more and more of the oldest are given up.
-        let first_page = (0..=self.entries.len()).find_map(|given_up| {
-            let kept =
-                self.entries.iter().enumerate().filter(|(age, entry)| *age >= given_up || in_use.contains(&entry.pack));
-            let mut taken: Vec<_> = kept.map(|(_, entry)| (entry.pack.first_page, entry.pages)).collect();
-            taken.sort_unstable();
-            let starts = [0].into_iter().chain(taken.iter().map(|(first, pages)| first + pages));
-            let ends = taken.iter().map(|(first, _)| *first).chain([capacity]);
-            starts.zip(ends).find(|(start, end)| start + pages <= *end).map(|(start, _)| start)
+        let is_kept = |given_up, (age, entry): (usize, &Entry)| age >= given_up || in_use.contains(&entry.pack);
+        let (given_up, (first_page, moves)) = (0..=self.entries.len()).find_map(|given_up| {
+            let kept: Vec<_> = self
+                .entries
+                .iter()
+                .enumerate()
+                .filter(|&each| is_kept(given_up, each))
+                .map(|(_, entry)| entry)
+                .collect();
+            let gap = |may_move: &dyn Fn(&Entry) -> bool| find_gap(&kept, may_move, pages, capacity);
+            let gap = gap(&|_| false).or_else(|| gap(&|entry| !in_use.contains(&entry.pack)));
+            Some((given_up, gap.filter(|_| kept.len() < MOST_PACKS)?))
         })?;
 
         let before = self.entries.len();
-        self.entries.retain(|entry| {
-            entry.pack.first_page + entry.pages <= first_page || first_page + pages <= entry.pack.first_page
-        });
-        let oldest = self.entries.iter().position(|entry| !in_use.contains(&entry.pack));
-        if let Some(oldest) = oldest.filter(|_| self.entries.len() >= MOST_PACKS) {
-            self.entries.remove(oldest);
-        }
+        let entries = core::mem::take(&mut self.entries).into_iter().enumerate();
+        self.entries =
+            entries.filter(|(age, entry)| is_kept(given_up, (*age, entry))).map(|(_, entry)| entry).collect();
         self.evictions += (before - self.entries.len()) as u64;
+        for Pack { first_page, .. } in self.entries.iter_mut().map(|entry| &mut entry.pack) {
+            *first_page = moves.iter().find(|moved| moved.from == *first_page).map_or(*first_page, |moved| moved.to);
+        }
         let pack = Pack { first_page, rows: tokens.len() };
         self.entries.push(Entry { tokens: tokens.to_vec(), pack, pages, is_built: false });
-        Some(pack)
+        Some((pack, moves))
     }
 
     pub fn mark_built(&mut self, pack: Pack) {

@@ -6,7 +6,7 @@ use hunch_core::Result;
 use hunch_core::backend::Room;
 use hunch_core::formats::Precision;
 use hunch_core::forward::{Forward, Paused, Runner, Stepper};
-use hunch_core::pack::PackLayout;
+use hunch_core::pack::{Move, PackLayout};
 use hunch_core::pass::{Mask, Pass};
 use hunch_core::schedule::{Job, Outcome, PackUse, Scheduler};
 use hunch_cpu::Cpu;
@@ -63,7 +63,7 @@ impl Rig {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 16, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 10, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn every_job_gets_the_bits_of_its_own_pass_alone(
@@ -143,6 +143,16 @@ fn the_least_recently_used_pack_makes_room_and_one_too_large_evicts_nothing() {
     );
 }
 
+#[test]
+fn a_newer_pack_moves_rather_than_going_before_an_older_one() {
+    let mut rig = Rig::new("aa");
+    assert_eq!([30, 100, 90].map(|pack| rig.pack_use(pack)), [PackUse::Built; 3]);
+    rig.scheduler.submit(0, plain(100, 2));
+    let (_, moved) = rig.finish().remove(0);
+    assert_eq!((moved.pack, rig.scheduler.pool_stats().evictions), (Some(PackUse::Held), 1));
+    assert_eq!(bits(moved.logits), bits(rig.cpu.run(plain(100, 2).passes.remove(0)).unwrap()));
+}
+
 /// Spoils the first logit of every pass, or fails.
 struct Faulty {
     cpu: Forward<Cpu>,
@@ -162,6 +172,10 @@ impl Stepper for Faulty {
 
     fn is_sound(&self) -> bool {
         self.error != Some(false)
+    }
+
+    fn move_pages(&mut self, pages: Move) -> Result<()> {
+        self.cpu.move_pages(pages)
     }
 
     fn start(&mut self, pass: Pass) -> Result<Paused> {

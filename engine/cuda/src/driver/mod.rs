@@ -156,6 +156,11 @@ impl Context {
         })
     }
 
+    pub fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+        // SAFETY: no host memory is involved, and the driver checks both ranges.
+        self.call("copying on the card", || unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream) })
+    }
+
     /// Waits for all queued work, and reads `count` values.
     pub fn read<T: bytemuck::Pod>(&self, from: Address, count: usize) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); count];
