@@ -1,6 +1,8 @@
 //! `hunch serve` on tiny random models, over loopback.
 
 mod common;
+#[path = "serve/operation.rs"]
+mod operation;
 
 use common::server::{Reply, Served};
 use common::{fails, hunch, reference_data, succeeds, tiny_model};
@@ -180,16 +182,18 @@ fn a_demo_says_so_in_every_answer() {
 }
 
 #[test]
-fn the_port_answers_503_while_the_model_is_on_its_way() {
+fn the_port_answers_503_while_the_model_is_on_its_way_and_a_signal_ends_the_wait() {
     // A hub that accepts and never answers.
     let (hub, cache) = (TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
     let mut serve = hunch();
     serve.args(["serve", "--port", "0", "--model", "someone/something", "--cache-dir"]).arg(cache.path());
     serve.env_remove("HF_HUB_OFFLINE").env("HF_HOME", cache.path());
-    let served = Served::listening(serve.env("HF_ENDPOINT", format!("http://{}", hub.local_addr().unwrap())));
+    let mut served = Served::listening(serve.env("HF_ENDPOINT", format!("http://{}", hub.local_addr().unwrap())));
     for reply in [served.get("/health"), served.ask(&request("s"))] {
         assert_eq!((reply.status, &reply.json["detail"]["error_type"]), (503, &json!("loading")));
     }
+    served.signal(libc::SIGTERM);
+    assert_eq!(served.exit_code(), Some(0));
 }
 
 #[test]

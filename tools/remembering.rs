@@ -48,6 +48,10 @@ impl<T: Tokenizer> Tokenizer for Remembering<T> {
     fn token_bytes(&self, token: u32) -> usize {
         self.tokenizer.token_bytes(token)
     }
+
+    fn fewest_tokens(&self, text: &str, special_tokens: SpecialTokens) -> usize {
+        self.tokenizer.fewest_tokens(text, special_tokens)
+    }
 }
 
 #[cfg(test)]

@@ -2,12 +2,14 @@
 
 use crate::encoding::Encoding;
 use crate::http::{Head, Response};
-use crate::pages::Pages;
+use crate::pages::{self, Pages};
 use crate::{Call, Keys};
 use hunch_core::refusal::Refusal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Route {
+    Home,
+    OpenApi,
     Health,
     Metrics,
     Models,
@@ -23,6 +25,8 @@ const DOCUMENTS: &str = "/v1/knowledge/";
 const READ: &str = "GET, HEAD";
 /// Each with its path, which is also its label in metrics and logs, and its methods.
 const ROUTES: &[(Route, &str, &str)] = &[
+    (Route::Home, "/", READ),
+    (Route::OpenApi, "/openapi.json", READ),
     (Route::Health, "/health", READ),
     (Route::Metrics, "/metrics", READ),
     (Route::Models, "/v1/models", READ),
@@ -90,7 +94,7 @@ pub fn route(head: &Head, keys: &Keys, pages: Option<&Pages>, is_draining: bool)
         let refusal = Refusal { status: 405, detail: "Method Not Allowed".into() };
         return Routed::Answered(Response::from(refusal).with("Allow", methods));
     }
-    if !matches!(route, Route::Health)
+    if !matches!(route, Route::Home | Route::OpenApi | Route::Health)
         && let Err(refusal) = keys.check(head.bearer.as_deref())
     {
         return Routed::Answered(Response::from(refusal).with("WWW-Authenticate", "Bearer"));
@@ -98,12 +102,14 @@ pub fn route(head: &Head, keys: &Keys, pages: Option<&Pages>, is_draining: bool)
     let page = |body: &[u8]| Routed::Answered(Response::ok(body.into()));
     let name = || percent_decoded(&head.path[DOCUMENTS.len()..]);
     let errand = match (route, pages) {
+        (Route::Home, _) => return Routed::Answered(pages::home()),
         (Route::Metrics, _) => return Routed::Metrics,
         _ if is_draining => return refuse(draining()),
         (_, None) => {
             return refuse(Refusal::new(503, "loading", "The model is still loading. Wait until /health answers 200."));
         }
         (Route::Health, _) => return page(br#"{"status":"ok"}"#),
+        (Route::OpenApi, Some(pages)) => return page(&pages.openapi),
         (Route::Models, Some(pages)) => return page(&pages.models),
         (Route::Limits, Some(pages)) => return page(&pages.limits),
         (Route::Info, Some(pages)) => return page(&pages.info),

@@ -47,9 +47,24 @@ impl Served {
         line.strip_prefix(prefix).unwrap_or_else(|| panic!("expected {prefix:?}, not {line:?}")).into()
     }
 
-    /// Waits for it to end.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: libc::c_int) {
+        // SAFETY: `kill` takes no pointers, and the child has not been waited for, so the id is still its own.
+        assert_eq!(unsafe { libc::kill(self.child.id() as libc::pid_t, signal) }, 0);
+    }
+
+    /// Waits a minute at most.
     pub fn exit_code(&mut self) -> Option<i32> {
-        self.child.wait().unwrap().code()
+        for _ in 0..6000 {
+            match self.child.try_wait().unwrap() {
+                Some(status) => return status.code(),
+                None => std::thread::sleep(Duration::from_millis(10)),
+            }
+        }
+        panic!("the server is still running");
     }
 
     pub fn port(&self) -> &str {

@@ -10,6 +10,7 @@ mod shard;
 mod tensors;
 #[cfg(test)]
 mod tests;
+mod token_floor;
 mod tokenizer;
 mod weights;
 

@@ -1,6 +1,7 @@
 //! `tokenizer.json` as a byte-level BPE tokenizer that neither adds, cuts nor drops anything.
 
 use crate::files;
+use crate::token_floor::TokenFloor;
 use anyhow::{Context, Result, anyhow, ensure};
 use hunch_core::family::{self, SpecialTokens};
 use serde::Deserialize;
@@ -43,12 +44,15 @@ pub struct Tokenizer {
     /// SmolLM2's vocabulary lacks some bytes, which a BPE would silently leave out.
     has_byte: [bool; 256],
     ids: usize,
+    floor: TokenFloor,
 }
 
 #[derive(Deserialize)]
 struct AddedToken {
     id: u32,
     content: String,
+    lstrip: Option<bool>,
+    rstrip: Option<bool>,
 }
 
 impl Tokenizer {
@@ -86,6 +90,7 @@ impl Tokenizer {
 
         pipeline.apply(&mut file);
         check_byte_level(&file)?;
+        let floor = token_floor(&file, &added);
         // Nothing is ever decoded, so a decoder that the library lacks must not stop the load.
         file["decoder"] = Value::Null;
         let bpe = fastokens::Tokenizer::from_json(file).map_err(|error| match error {
@@ -94,7 +99,7 @@ impl Tokenizer {
             other => anyhow!("{other}"),
         })?;
         let added = added.into_iter().map(|token| (token.id, token.content)).collect();
-        Ok(Self { bpe, added, has_byte, ids })
+        Ok(Self { bpe, added, has_byte, ids, floor })
     }
 
     /// One more than the largest token id.
@@ -132,6 +137,21 @@ impl family::Tokenizer for Tokenizer {
         let of_vocabulary = || self.bpe.id_to_token(token).map_or(0, |spelling| spelling.chars().count());
         self.added.get(&token).map_or_else(of_vocabulary, String::len)
     }
+
+    fn fewest_tokens(&self, text: &str, special_tokens: SpecialTokens) -> usize {
+        self.floor.count(text, special_tokens)
+    }
+}
+
+fn token_floor(file: &Value, added: &[AddedToken]) -> TokenFloor {
+    let mut bytes = [None; 0x100 + 68];
+    (0..=255).for_each(|byte| bytes[Tokenizer::spell(byte) as usize] = Some(byte));
+    // A token with a character that spells no byte is in no text.
+    let unspell = |token: &String| token.chars().map(|character| *bytes.get(character as usize)?).collect();
+    let vocabulary = file["model"]["vocab"].as_object().into_iter().flat_map(|tokens| tokens.keys());
+    let tokens = vocabulary.filter_map(unspell).chain(added.iter().map(|token| token.content.clone().into_bytes()));
+    let is_plain = |token: &AddedToken| token.content.is_ascii() && ![token.lstrip, token.rstrip].contains(&Some(true));
+    TokenFloor::new(tokens, !file["normalizer"].is_null(), added.iter().all(is_plain))
 }
 
 fn add_tokens(file: &mut Value, config: &Value) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Option logits to the response's bytes. All of it is in f64, and nothing is rounded.
 
 use crate::json::Value;
-use crate::request::{Api, Kind, Question, Request};
+use crate::request::{Api, Echo, Kind, Question, Request};
 use crate::{Error, Result};
 use alloc::string::ToString;
 use alloc::{format, vec, vec::Vec};
@@ -20,9 +20,20 @@ pub struct Usage {
 /// The body of a 200, in the request's own API. `logits` holds each question's option logits, already divided by
 /// its temperature.
 pub fn body(model: &str, is_demo: bool, request: &Request, logits: &[Vec<f64>], usage: Usage) -> Result<Vec<u8>> {
-    match &request.api {
-        Api::SystemOne => response(model, is_demo, &request.questions, logits, usage.input_tokens),
-    }
+    let Api::Decisions(echoes) = &request.api else {
+        return response(model, is_demo, &request.questions, logits, usage.input_tokens);
+    };
+    let answers = echoes.iter().zip(answers(&request.questions, logits)?).map(|(echo, answer)| decision(echo, answer));
+    let Usage { input_tokens, cached_tokens, cache_write_tokens } = usage;
+    let cache = [("cached_tokens", cached_tokens.into()), ("cache_write_tokens", cache_write_tokens.into())];
+    let usage = Value::object([
+        ("input_tokens", input_tokens.into()),
+        ("output_tokens", 0.into()),
+        ("total_tokens", input_tokens.into()),
+        ("input_tokens_details", Value::object(cache)),
+        ("output_tokens_details", Value::object([("reasoning_tokens", 0.into())])),
+    ]);
+    Ok(envelope(model, is_demo, Value::Array(answers.collect()), usage))
 }
 
 /// The same for System One.
@@ -33,24 +44,27 @@ pub fn response(
     logits: &[Vec<f64>],
     input_tokens: usize,
 ) -> Result<Vec<u8>> {
+    let answers = questions.iter().map(|question| question.name.clone()).zip(answers(questions, logits)?);
+    let usage = Value::object([("input_tokens", input_tokens.into()), ("output_tokens", 0.into())]);
+    Ok(envelope(model, is_demo, Value::Object(answers.collect()), usage))
+}
+
+fn envelope(model: &str, is_demo: bool, answers: Value, usage: Value) -> Vec<u8> {
+    let mut fields = vec![("model".into(), model.into()), ("answers".into(), answers), ("usage".into(), usage)];
+    if is_demo {
+        fields.push(("x_demo".into(), Value::Bool(true)));
+    }
+    Value::Object(fields).to_string().into_bytes()
+}
+
+fn answers(questions: &[Question], logits: &[Vec<f64>]) -> Result<Vec<Value>> {
     if !questions.iter().map(|question| question.kind.options()).eq(logits.iter().map(Vec::len)) {
         return Err(Error("the model's logits do not match the questions' options".into()));
     }
     if !logits.iter().flatten().all(|logit| logit.is_finite()) {
         return Err(Error("the model produced a logit that is not finite".into()));
     }
-    let answers = questions.iter().zip(logits);
-    let answers = answers.map(|(question, logits)| (question.name.clone(), answer(&question.kind, &softmax(logits))));
-    let usage = Value::object([("input_tokens", input_tokens.into()), ("output_tokens", 0.into())]);
-    let mut fields = vec![
-        ("model".into(), model.into()),
-        ("answers".into(), Value::Object(answers.collect())),
-        ("usage".into(), usage),
-    ];
-    if is_demo {
-        fields.push(("x_demo".into(), Value::Bool(true)));
-    }
-    Ok(Value::Object(fields).to_string().into_bytes())
+    Ok(questions.iter().zip(logits).map(|(question, logits)| answer(&question.kind, &softmax(logits))).collect())
 }
 
 fn softmax(logits: &[f64]) -> Vec<f64> {
@@ -91,4 +105,27 @@ fn answer(kind: &Kind, p: &[f64]) -> Value {
             ])
         }
     }
+}
+
+/// A System One answer in the Decisions API's words.
+fn decision(echo: &Echo, mut answer: Value) -> Value {
+    let name = ("name", echo.name.as_deref().map_or(Value::Null, Value::from));
+    let Value::Object(probabilities) = answer.take("probabilities") else {
+        return Value::object([("type", "predicate".into()), name, ("probability", answer.take("noul"))]);
+    };
+    let (choice, mut entries) = (answer.take("choice"), Vec::new());
+    let mut result = ("score", answer.take("score"));
+    for (index, ((key, probability), value)) in probabilities.into_iter().zip(&echo.values).enumerate() {
+        if choice.as_str() == Some(&key) {
+            result = ("choice", value.clone());
+        }
+        entries.push(match choice {
+            Value::Null => {
+                Value::object([("value", index.into()), ("label", value.clone()), ("probability", probability)])
+            }
+            _ => Value::object([("value", value.clone()), ("probability", probability)]),
+        });
+    }
+    let (kind, confidence) = (("type", answer.take("type")), ("confidence", answer.take("confidence")));
+    Value::object([kind, name, result, confidence, ("probabilities", Value::Array(entries))])
 }

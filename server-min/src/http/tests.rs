@@ -1,6 +1,6 @@
 //! Connections driven with bytes and a made-up clock.
 
-use super::connection::{IDLE, LINGER, STALL};
+use super::connection::{IDLE, LINGER, MIN_BYTES_PER_SECOND, PROBE, STALL};
 use super::{Connection, Message, Response};
 use crate::MAX_BODY_BYTES;
 use proptest::prelude::*;
@@ -165,7 +165,7 @@ fn an_idle_connection_closes_in_silence() {
 }
 
 #[test]
-fn a_head_has_one_deadline_and_a_body_one_for_each_piece() {
+fn a_head_has_one_deadline_and_a_body_a_least_speed() {
     let mut peer = Peer::new();
     peer.wait(IDLE - SECOND);
     peer.send("GET /");
@@ -175,14 +175,59 @@ fn a_head_has_one_deadline_and_a_body_one_for_each_piece() {
     peer.wait(SECOND);
     assert!(peer.text().starts_with("HTTP/1.1 408 "));
 
-    let mut peer = Peer::sending(post("Content-Length: 9", ""));
-    for _ in 0..3 {
-        peer.wait(STALL - SECOND);
-        peer.send(" ");
+    // A fast start earns nothing, and half the speed loses half a second each second.
+    let mut peer = Peer::sending(post("Content-Length: 30000000", &" ".repeat(9 << 20)));
+    for (seconds, bytes) in [(100, MIN_BYTES_PER_SECOND), (57, MIN_BYTES_PER_SECOND / 2)] {
+        for _ in 0..seconds {
+            peer.wait(SECOND);
+            peer.send(vec![b' '; bytes as usize]);
+        }
     }
     assert_eq!(peer.text(), "");
-    peer.wait(STALL);
-    assert!(peer.text().starts_with("HTTP/1.1 408 "));
+    peer.wait(2 * SECOND);
+    assert!(peer.text().starts_with("HTTP/1.1 408 ") && peer.connection.buffered_bytes() == 0);
+}
+
+#[test]
+fn a_reader_that_trickles_is_closed() {
+    let mut now = Instant::now();
+    let mut connection = Connection::new(now);
+    connection.receive(b"GET / HTTP/1.1\r\n\r\n", now);
+    assert!(connection.poll(now, |_| true).is_some());
+    connection.respond(&Response::ok(vec![b' '; 1 << 20]), now);
+    for _ in 0..=STALL.as_secs() {
+        assert!(connection.poll(now, |_| true).is_none() && !connection.is_closed());
+        now += SECOND;
+        connection.sent(100, now);
+    }
+    assert!(connection.poll(now, |_| true).is_none() && connection.is_closed());
+}
+
+#[test]
+fn a_client_that_hung_up_is_probed_with_its_responses_first_bytes() {
+    let mut peer = Peer::new();
+    peer.connection.receive(b"GET / HTTP/1.1\r\n\r\n", peer.now);
+    assert!(peer.connection.poll(peer.now, |_| true).is_some());
+    peer.connection.hang_up();
+    for (time, text) in [(Duration::ZERO, "H"), (PROBE, "HT"), (PROBE, "HT"), (PROBE, "HTT")] {
+        peer.wait(time);
+        assert_eq!(peer.text(), text);
+    }
+    (0..20).for_each(|_| peer.wait(IDLE));
+    peer.connection.respond(&Response::ok(b"{}".into()), peer.now);
+    peer.wait(Duration::ZERO);
+    assert!(peer.text().starts_with("HTTP/1.1 200 OK\r\n"));
+}
+
+#[test]
+fn an_unwanted_body_is_read_only_if_it_is_small_and_on_its_way() {
+    let unwanted = |headers: &str| Peer::sending(format!("POST /unwanted HTTP/1.1\r\n{headers}\r\n\r\n{{}}"));
+    assert!(!unwanted("Content-Length: 2").connection.has_output_ended());
+    for headers in ["Content-Length: 70000", "Transfer-Encoding: chunked", "Content-Length: 2\r\nExpect: 100-continue"]
+    {
+        let peer = unwanted(headers);
+        assert!(peer.bodies() == [b""] && peer.connection.has_output_ended() && !peer.text().contains("Continue"));
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod chat;
 mod d3;
 mod limits;
 mod prompt;
+mod screen;
 mod tokens;
 
 pub use chat::single_token_codes;
@@ -85,6 +86,7 @@ impl Family {
     /// The tokens that a prompt with this knowledge starts with, and the job that has them held. Where every row
     /// sees the whole prompt there are no packs, and the job does nothing.
     pub fn pack(&self, knowledge: &str, tokenizer: &dyn Tokenizer, limits: Limits) -> Result<(usize, Job), Refusal> {
+        limits.screen_knowledge(knowledge, tokenizer)?;
         let tokens = d3::system_turn(Some(knowledge), tokenizer)?;
         let (count, limit) = (tokens.len(), limits.per_question_context);
         if count >= limit {
@@ -111,6 +113,7 @@ impl Family {
             let message = format!("This model tells at most {codes} options apart, not {options}.");
             return Err(Refusal::invalid(&path, "too_long", &message));
         }
+        limits.screen(request, &asked, tokenizer, special_tokens)?;
         let blocks = d3::blocks(self, request, &asked, tokenizer, special_tokens)?;
         limits.check(&blocks, &asked)?;
         Ok(Prompt::new(self, &blocks, limits.max_pass_rows()))

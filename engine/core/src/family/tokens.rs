@@ -35,6 +35,11 @@ pub trait Tokenizer {
 
     /// Bytes of normalized text that a token stands for.
     fn token_bytes(&self, token: u32) -> usize;
+
+    /// Without tokenizing it, no more than the tokens that `text` adds where it stands between ASCII separators.
+    fn fewest_tokens(&self, _text: &str, _special_tokens: SpecialTokens) -> usize {
+        0
+    }
 }
 
 /// A request's prompts. That of question `i` is `opening` followed by `endings[i]`.

@@ -31,6 +31,10 @@ impl Tokenizer for ByteTokenizer {
     fn token_bytes(&self, token: u32) -> usize {
         token.checked_sub(256).map_or(1, |at| ADDED[at as usize].len())
     }
+
+    fn fewest_tokens(&self, text: &str, _: SpecialTokens) -> usize {
+        text.len()
+    }
 }
 
 /// Added tokens come back inside «».
@@ -231,4 +235,35 @@ proptest! {
         let end = whole.find(&format!("State:\n{state}\n\nQuestion:\n")).unwrap() + "State:\n".len() + state.len();
         prop_assert_eq!(text(&found.passes[0].tokens()[..found.state_tokens]), &whole[..end]);
     }
+}
+
+#[test]
+fn a_huge_text_anywhere_is_refused_untokenized_but_one_that_fits_is_not() {
+    // Tokenizing U+0004 would give a 422.
+    let (huge, part) = ("\x04".repeat(300_000), "\x04".repeat(5_000));
+    let noul = |instructions: &str| json!({"type": "noul", "instructions": instructions});
+    let asking = |question: Value| json!({"state": "s", "questions": {"q": question}});
+    for body in [
+        json!({"state": huge, "questions": {"q": noul("i")}}),
+        json!({"state": "s", "knowledge": huge, "questions": {"q": noul("i")}}),
+        json!({"state": "s", "questions": (0..60).map(|name| (name.to_string(), noul(&part))).collect::<Value>()}),
+        asking(noul(&huge)),
+        asking(json!({"type": "noul", "criteria": {"false": huge}})),
+        asking(json!({"type": "choice", "criteria": {&huge: null}})),
+        asking(json!({"type": "choice", "criteria": {"a": huge}})),
+        asking(json!({"type": "score", "criteria": ["a", huge]})),
+    ] {
+        let refusal = ultra().prompt(&request(body), &ByteTokenizer, SpecialTokens::Text, ROOMY).unwrap_err();
+        assert!(refusal.is_over_token_limit() && refusal.to_string().contains("at least 300"), "{refusal}");
+    }
+    assert!(ultra().pack(&huge, &ByteTokenizer, ROOMY).err().unwrap().is_over_token_limit());
+
+    let unasked = json!({"state": huge, "questions": {"q": {"type": "score", "criteria": [huge]}}});
+    assert!(ultra().prompt(&request(unasked), &ByteTokenizer, SpecialTokens::Text, ROOMY).is_ok());
+    let long = request(json!({"state": "x".repeat(300_000), "questions": {"q": noul("i")}}));
+    let within = |tokens| {
+        let limits = Limits { per_question_context: tokens, per_request_context: tokens };
+        ultra().prompt(&long, &ByteTokenizer, SpecialTokens::Text, limits)
+    };
+    assert!(within(within(400_000).unwrap().input_tokens).is_ok());
 }

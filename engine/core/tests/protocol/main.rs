@@ -1,6 +1,7 @@
 //! The wire protocol: JSON, requests and answers.
 
 mod answer;
+mod decisions;
 mod json;
 mod request;
 

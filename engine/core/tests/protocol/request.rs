@@ -169,3 +169,19 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn an_alias_names_the_model_and_a_documents_name_is_left_to_its_holder() {
+    let names = ["d3-lite".into(), "house".into()];
+    let read = |body: serde_json::Value| Request::system_one(body.to_string().as_bytes(), &names);
+    assert!(read(with("model", json!("House"))).is_ok());
+    assert!(read(with("model", json!("mouse"))).unwrap_err().to_string().contains("`d3-lite`, `house`"));
+    assert_eq!(read(with("knowledge_name", json!("n"))).unwrap().knowledge_name.as_deref(), Some("n"));
+}
+
+#[test]
+fn a_million_values_are_read_and_more_are_over_the_token_limit() {
+    let zeros = |count: usize| parse(format!("[{}0]", "0,".repeat(count - 1)).as_bytes());
+    assert!(zeros((1 << 20) - 1).is_ok());
+    assert!(Refusal::from(zeros(1 << 20).unwrap_err()).is_over_token_limit());
+}

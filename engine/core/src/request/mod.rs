@@ -1,16 +1,21 @@
 //! A System One request, and the rules that a body must meet to be one.
 
+mod decisions;
+mod faults;
+
+pub use decisions::MAX_DECISIONS;
+
 use crate::json::{self, Value};
-use crate::refusal::{Refusal, fault};
+use crate::refusal::Refusal;
 use alloc::{collections::BTreeSet, format, string::String, vec::Vec};
+use faults::Step::{self, Field, Index};
+use faults::{Faults, must_be};
 
 pub const MAX_QUESTIONS: usize = 256;
 pub const MAX_CHOICE_OPTIONS: usize = 255;
 pub const MAX_SCORE_LEVELS: usize = 10;
 /// Within each of `state`, `instructions` and `criteria`.
 const MAX_NESTING: usize = 64;
-/// Every fault repeats its question's name, so an unbounded list could dwarf the request.
-const MAX_FAULT_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
@@ -34,6 +39,16 @@ pub fn trim_knowledge(text: &str) -> &str {
 pub enum Api {
     #[default]
     SystemOne,
+    /// With an entry for each question.
+    Decisions(Vec<Echo>),
+}
+
+/// What the answer to a Decisions question repeats of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Echo {
+    pub name: Option<String>,
+    /// The choices' values, or the levels' labels.
+    pub values: Vec<Value>,
 }
 
 /// Whatever is absent is null.
@@ -79,9 +94,10 @@ impl Request {
         Request::read(json::parse(body)?, names)
     }
 
-    /// The body of `/v1/decisions`.
+    /// The body of `/v1/decisions`, which may be of either API.
     pub fn decisions(body: &[u8], names: &[String]) -> Result<Request, Refusal> {
-        Request::read(json::parse(body)?, names)
+        let body = json::parse(body)?;
+        if decisions::is_meant(&body) { decisions::read(body, names) } else { Request::read(body, names) }
     }
 
     /// The 422 for a `knowledge_name` that names no document.
@@ -96,24 +112,25 @@ impl Request {
         }
         check_nesting(&body)?;
         let mut faults = Faults::default();
-        let (model, state) = (faults.model(body.take("model"), names), faults.state(&mut body));
+        let (model, state) = (faults.model(&mut body, names), faults.state(&mut body));
         let (knowledge, knowledge_name) = faults.knowledge(&mut body);
         let questions = faults.questions(&mut body);
         let request = Request { model, state, knowledge, knowledge_name, api: Api::SystemOne, questions };
-        for field in ["images", "files", "assets"] {
-            if !body.take(field).is_falsy() {
-                faults.add(&[Field(field)], "unsupported", "This server reads text only.");
-            }
-        }
+        faults.attachments(&mut body);
         faults.finish().map(|()| request)
     }
 }
 
-fn check_nesting(body: &Value) -> Result<(), Refusal> {
-    let check = |owner: &Value, field: &str| match owner.get(field).map_or(0, Value::depth) {
+/// `wrapping` levels are the API's own, and do not count.
+fn check_depth(owner: &Value, field: &str, wrapping: usize) -> Result<(), Refusal> {
+    match owner.get(field).map_or(0, Value::depth).saturating_sub(wrapping) {
         0..=MAX_NESTING => Ok(()),
         depth => Err(Refusal::usage(400, &format!("`{field}` is nested {depth} deep; the limit is {MAX_NESTING}."))),
-    };
+    }
+}
+
+fn check_nesting(body: &Value) -> Result<(), Refusal> {
+    let check = |owner, field| check_depth(owner, field, 0);
     if let Some(Value::Object(questions)) = body.get("questions") {
         for (_, question) in questions {
             check(question, "instructions")?;
@@ -123,104 +140,17 @@ fn check_nesting(body: &Value) -> Result<(), Refusal> {
     check(body, "state")
 }
 
-fn must_be(what: &str, wanted: &str, found: &Value) -> String {
-    let found = match found {
-        Value::Null => "null",
-        Value::Bool(_) => "a boolean",
-        Value::Number(_) => "a number",
-        Value::String(_) => "a string",
-        Value::Array(_) => "an array",
-        Value::Object(_) => "an object",
-    };
-    format!("{what} must be {wanted}, not {found}.")
-}
-
 const TEXT: &str = "a string, an object or an array";
 
 fn is_text(value: &Value) -> bool {
     matches!(value, Value::String(_) | Value::Array(_) | Value::Object(_))
 }
 
-/// One step of the path to a fault.
-#[derive(Clone, Copy)]
-enum Step<'a> {
-    Field(&'a str),
-    Index(usize),
-}
-use Step::{Field, Index};
-
-/// Each method checks one part of the body and returns what it read, which counts only if no fault was added.
-#[derive(Default)]
-struct Faults {
-    listed: Vec<Value>,
-    listed_bytes: usize,
-    unlisted: usize,
-}
-
 impl Faults {
-    fn add(&mut self, path: &[Step], kind: &str, message: &str) {
-        if self.listed_bytes > MAX_FAULT_BYTES {
-            self.unlisted += 1;
-            return;
-        }
-        let path = path.iter().map(|step| match *step {
-            Field(name) => Value::from(name),
-            Index(index) => Value::from(index),
-        });
-        let path: Vec<Value> = path.collect();
-        self.listed_bytes += message.len() + path.iter().map(|step| step.show().len()).sum::<usize>();
-        self.listed.push(fault(&path, kind, message));
-    }
-
-    fn finish(mut self) -> Result<(), Refusal> {
-        if self.unlisted > 0 {
-            self.listed.push(fault(&[], "value_error", &format!("{} more faults are not listed.", self.unlisted)));
-        }
-        if self.listed.is_empty() { Ok(()) } else { Err(Refusal { status: 422, detail: Value::Array(self.listed) }) }
-    }
-
-    /// Takes the field of `owner` that ends `path`.
-    fn required(&mut self, owner: &mut Value, path: &[Step]) -> Option<Value> {
-        let Some(&Field(field)) = path.last() else { return None };
-        if owner.get(field).is_none() {
-            self.add(path, "missing", &format!("`{field}` is required."));
-            return None;
-        }
-        Some(owner.take(field))
-    }
-
-    fn optional_string(&mut self, field: &str, value: Value) -> Option<String> {
-        match value {
-            Value::String(text) => return Some(text),
-            Value::Null => {}
-            other => self.add(&[Field(field)], "string_type", &must_be(&format!("`{field}`"), "a string", &other)),
-        }
-        None
-    }
-
     fn optional_text(&mut self, path: &[Step], what: &str, value: &Value) {
         if !is_text(value) && *value != Value::Null {
             self.add(path, "text_type", &must_be(what, TEXT, value));
         }
-    }
-
-    fn count(&mut self, path: &[Step], what: &str, count: usize, most: usize) -> bool {
-        let fits = (1..=most).contains(&count);
-        if !fits {
-            let kind = if count == 0 { "too_short" } else { "too_long" };
-            self.add(path, kind, &format!("There must be 1 to {most} {what}, not {count}."));
-        }
-        fits
-    }
-
-    fn model(&mut self, model: Value, names: &[String]) -> Option<String> {
-        let model = self.optional_string("model", model)?;
-        if !model.starts_with("jev-") && !names.iter().any(|name| model.eq_ignore_ascii_case(name)) {
-            let message =
-                format!("This server has one model, which answers to `{}` and any `jev-*` name.", names.join("`, `"));
-            self.add(&[Field("model")], "unknown_model", &message);
-        }
-        Some(model)
     }
 
     fn state(&mut self, body: &mut Value) -> Value {
@@ -232,25 +162,11 @@ impl Faults {
         state
     }
 
-    fn knowledge(&mut self, body: &mut Value) -> (Option<String>, Option<String>) {
-        let [text, name] = ["knowledge", "knowledge_name"].map(|field| self.optional_string(field, body.take(field)));
-        let Some(mut text) = text else { return (None, name) };
-        if name.is_some() {
-            let message = "Only one of `knowledge` and `knowledge_name` may be sent.";
-            self.add(&[Field("knowledge_name")], "value_error", message);
-        }
-        text.truncate(trim_knowledge(&text).len());
-        if text.is_empty() {
-            self.add(&[Field("knowledge")], "value_error", "`knowledge` is blank. Leave it out, or send null.");
-        }
-        (Some(text), None)
-    }
-
     fn questions(&mut self, body: &mut Value) -> Vec<Question> {
         let path = [Field("questions")];
         match self.required(body, &path) {
             Some(Value::Object(questions)) => {
-                self.count(&path, "questions", questions.len(), MAX_QUESTIONS);
+                self.count(&path, "questions", questions.len(), 1..=MAX_QUESTIONS);
                 return questions.into_iter().filter_map(|(name, question)| self.question(name, question)).collect();
             }
             Some(other) => {
@@ -318,7 +234,7 @@ impl Faults {
             self.add(path, "dict_type", &must_be("A choice's `criteria`", wanted, &criteria));
             return None;
         };
-        self.count(path, "options", options.len(), MAX_CHOICE_OPTIONS).then_some(())?;
+        self.count(path, "options", options.len(), 1..=MAX_CHOICE_OPTIONS).then_some(())?;
         for (key, description) in &options {
             let path = [path, &[Field(key)]].concat();
             if key.is_empty() {
@@ -334,7 +250,7 @@ impl Faults {
             self.add(path, "list_type", &must_be("A score's `criteria`", "an array of levels", &criteria));
             return None;
         };
-        self.count(path, "levels", levels.len(), MAX_SCORE_LEVELS).then_some(())?;
+        self.count(path, "levels", levels.len(), 1..=MAX_SCORE_LEVELS).then_some(())?;
         let mut seen = BTreeSet::new();
         for (index, level) in levels.iter().enumerate() {
             let path = [path, &[Index(index)]].concat();
