@@ -10,7 +10,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 fn start(command: &mut Command, model: &Path, flags: &[&str], log: impl Into<Stdio>) -> Served {
-    let mut served = Served::listening(command.args(["serve", "--port", "0", "--model"]).arg(model).args(flags).stderr(log));
+    let mut served =
+        Served::listening(command.args(["serve", "--port", "0", "--model"]).arg(model).args(flags).stderr(log));
     served.wait_until_ready();
     served
 }
@@ -39,7 +40,12 @@ fn keys_come_from_the_variable_and_a_file_and_the_log_has_a_line_a_request_witho
     let (keys, log) = (dir.path().join("keys"), dir.path().join("log"));
     std::fs::write(&keys, "\u{feff}secret-c\r\n\r\n# secret-d\r\n").unwrap();
     let flags = ["--api-key-file", keys.to_str().unwrap(), "--alias", "secret-alias"];
-    let mut served = start(hunch().env("HUNCH_API_KEY", "secret-a, secret-b"), model.path(), &flags, std::fs::File::create(&log).unwrap());
+    let mut served = start(
+        hunch().env("HUNCH_API_KEY", "secret-a, secret-b"),
+        model.path(),
+        &flags,
+        std::fs::File::create(&log).unwrap(),
+    );
     let mut body = request("secret\nstate");
     let mut expected = Vec::new();
     for (key, name, status) in [("a", "alias", 200), ("b", "alias", 200), ("c", "other", 422), ("d", "alias", 401)] {
@@ -79,7 +85,8 @@ fn a_key_that_cannot_work_stops_the_start_and_is_not_shown() {
 #[test]
 fn a_signal_drains_until_a_second_one_or_the_deadline() {
     let (model, body) = (tiny_model("d3-lite"), request("s").to_string());
-    for (seconds, second_signal, status, code) in [("600", false, 200, 0), ("600", true, 503, 1), ("0", false, 503, 1)] {
+    for (seconds, second_signal, status, code) in [("600", false, 200, 0), ("600", true, 503, 1), ("0", false, 503, 1)]
+    {
         let mut served = start(&mut hunch(), model.path(), &["--drain-seconds", seconds], Stdio::null());
         let mut socket = begun(&served, body.len());
         served.signal(libc::SIGTERM);
@@ -108,7 +115,10 @@ fn a_log_that_nobody_reads_loses_whole_lines_and_nothing_else() {
     served.signal(libc::SIGTERM);
     assert_eq!(served.exit_code(), Some(0));
     let log = std::io::read_to_string(log).unwrap();
-    assert!(log.ends_with('\n') && log.lines().skip_while(|line| !line.starts_with("time=")).all(|line| line.matches("_ms=").count() == 1));
+    assert!(
+        log.ends_with('\n')
+            && log.lines().skip_while(|line| !line.starts_with("time=")).all(|line| line.matches("_ms=").count() == 1)
+    );
 }
 
 #[test]
@@ -118,7 +128,9 @@ fn few_descriptors_lower_the_limit_on_connections() {
     shell.args(["-c", r#"ulimit -Sn 50; ulimit -Hn 100; exec "$0" "$@""#, env!("CARGO_BIN_EXE_hunch")]);
     let served = start(&mut shell, model.path(), &["--log", "off"], log.reopen().unwrap());
     let sockets: Vec<_> = (0..150).map(|_| connect(&served)).collect();
-    assert!(sockets[50..].iter().all(|socket| std::io::read_to_string(socket).unwrap().contains("limit of 50 connections")));
+    assert!(
+        sockets[50..].iter().all(|socket| std::io::read_to_string(socket).unwrap().contains("limit of 50 connections"))
+    );
     let log = std::fs::read_to_string(log).unwrap();
     assert!(log.contains("--max-connections is 50, not 1024") && !log.contains("status="), "{log}");
 }
@@ -160,7 +172,8 @@ fn logits_that_are_not_finite_give_a_500_with_its_cause_in_the_log() {
 }
 
 fn poison_the_embedding_of_byte(model: &Path, byte: u8) {
-    let tokenizer: serde_json::Value = serde_json::from_slice(&std::fs::read(model.join("tokenizer.json")).unwrap()).unwrap();
+    let tokenizer: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(model.join("tokenizer.json")).unwrap()).unwrap();
     let token = tokenizer["model"]["vocab"][hunch_checkpoint::Tokenizer::spell(byte).to_string()].as_u64().unwrap();
     let files = std::fs::read_dir(model).unwrap().map(|entry| entry.unwrap().path());
     for path in files.filter(|path| path.extension().is_some_and(|extension| extension == "safetensors")) {
