@@ -43,7 +43,8 @@ def exchange(document, server, status, method, path, body=None, headers=None):
     assert reply.status == status, reply.body
     if status == 200 and body is not None:
         assert faults(document, described["requestBody"], body) == [], body
-    response = resolved(document, described["responses"][str(status)])
+    [key, *_] = (key for key in (str(status), f"{status // 100}XX", "default") if key in described["responses"])
+    response = resolved(document, described["responses"][key])
     assert reply.headers.get_content_type() in [kind.split(";")[0] for kind in response["content"]]
     if reply.headers.get_content_type() == "application/json":
         assert faults(document, response, reply.json) == [], body
