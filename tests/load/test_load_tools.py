@@ -6,6 +6,9 @@ import subprocess
 import sys
 
 import pytest
+from soak import Soak
+from traffic import Exchange
+from wire import Response
 
 
 @pytest.fixture
@@ -49,3 +52,20 @@ def test_a_soak_gets_no_wrong_lost_or_crossed_answer(tool):
     assert results["requests"] >= int(requests)
     assert len(results["kinds"]) == 11, results["kinds"]
     assert results["merged"] and results["pipelined"] and results["pack_builds"] > 24
+
+
+@pytest.mark.parametrize(
+    ("status", "request_id", "body", "faults"),
+    [
+        (200, "b", b"mine", 0),
+        (200, "b", b"another's", 1),
+        (500, "b", b"mine", 1),
+        (200, "a", b"mine", 1),
+        (529, "b", b"", 1),
+    ],
+)
+def test_the_soak_notices_a_wrong_response(status, request_id, body, faults):
+    soak, exchange = Soak(None, None, 100), Exchange("plain", b"", 200, b"mine")
+    soak.check(exchange, Response(200, {"x-typesafe-request-id": "a"}, b"mine"))
+    soak.check(exchange, Response(status, {"x-typesafe-request-id": request_id}, body))
+    assert len(soak.faults) == faults
