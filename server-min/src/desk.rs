@@ -95,7 +95,7 @@ impl Desk {
         let is_draining = self.is_draining && (!is_awaited || head.path == "/health");
         match routes::route(head, &self.options.keys, self.pages.as_ref(), is_draining) {
             Routed::ToModel(..) if self.queued >= self.options.max_queue => {
-                Routed::Answered(busy(&format!("The queue is full: it holds {} requests.", self.queued)).into())
+                Routed::Refused(busy(&format!("The queue is full: it holds {} requests.", self.queued)))
             }
             routed => routed,
         }
@@ -122,6 +122,7 @@ impl Desk {
         let open = client.open.insert(Open::new(routes::labels(&head), body.len(), now));
         let response = match routed {
             Routed::Answered(response) => response,
+            Routed::Refused(refusal) => return self.refuse(client, refusal, now),
             Routed::Metrics => Response::of(metrics::CONTENT_TYPE, self.metrics_page().into()),
             Routed::ToModel(errand, encoding) => {
                 open.is_decision = matches!(errand, Errand::SystemOne | Errand::Decisions);
@@ -156,7 +157,9 @@ impl Desk {
         if refusal.status == 500 {
             fields += &format!(" cause={}", log::quoted(&refusal.to_string()));
         }
-        self.respond(client, refusal.into(), &fields, now);
+        let is_decisions = client.open.as_ref().is_some_and(|open| open.route == routes::DECISIONS);
+        let body = if is_decisions { refusal.decisions_body() } else { refusal.body() };
+        self.respond(client, Response::refusing(refusal.status, body), &fields, now);
     }
 
     pub fn answer(&mut self, client: &mut Client, reply: Reply, render: Duration, now: Instant) {

@@ -21,6 +21,7 @@ enum Route {
     Document,
 }
 
+pub const DECISIONS: &str = "/v1/decisions";
 const DOCUMENTS: &str = "/v1/knowledge/";
 const READ: &str = "GET, HEAD";
 /// Each with its path, which is also its label in metrics and logs, and its methods.
@@ -33,7 +34,7 @@ const ROUTES: &[(Route, &str, &str)] = &[
     (Route::Limits, "/v1/limits", READ),
     (Route::Info, "/v1/info", READ),
     (Route::SystemOne, "/v1/systemone", "POST"),
-    (Route::Decisions, "/v1/decisions", "POST"),
+    (Route::Decisions, DECISIONS, "POST"),
     (Route::Library, "/v1/knowledge", READ),
     (Route::Document, "/v1/knowledge/{name}", "PUT, DELETE"),
 ];
@@ -76,6 +77,7 @@ impl Errand {
 
 pub enum Routed {
     Answered(Response),
+    Refused(Refusal),
     Metrics,
     ToModel(Errand, Encoding),
 }
@@ -86,9 +88,8 @@ pub fn draining() -> Refusal {
 
 /// `pages` is `None` while the model loads.
 pub fn route(head: &Head, keys: &Keys, pages: Option<&Pages>, is_draining: bool) -> Routed {
-    let refuse = |refusal: Refusal| Routed::Answered(refusal.into());
     let Some((route, _, methods)) = find(&head.path) else {
-        return refuse(Refusal { status: 404, detail: "Not Found".into() });
+        return Routed::Refused(Refusal { status: 404, detail: "Not Found".into() });
     };
     if !methods.split(", ").any(|method| method == head.method) {
         let refusal = Refusal { status: 405, detail: "Method Not Allowed".into() };
@@ -97,16 +98,20 @@ pub fn route(head: &Head, keys: &Keys, pages: Option<&Pages>, is_draining: bool)
     if !matches!(route, Route::Home | Route::OpenApi | Route::Health)
         && let Err(refusal) = keys.check(head.bearer.as_deref())
     {
-        return Routed::Answered(Response::from(refusal).with("WWW-Authenticate", "Bearer"));
+        return Routed::Refused(refusal);
     }
     let page = |body: &[u8]| Routed::Answered(Response::ok(body.into()));
     let name = || percent_decoded(&head.path[DOCUMENTS.len()..]);
     let errand = match (route, pages) {
         (Route::Home, _) => return Routed::Answered(pages::home()),
         (Route::Metrics, _) => return Routed::Metrics,
-        _ if is_draining => return refuse(draining()),
+        _ if is_draining => return Routed::Refused(draining()),
         (_, None) => {
-            return refuse(Refusal::new(503, "loading", "The model is still loading. Wait until /health answers 200."));
+            return Routed::Refused(Refusal::new(
+                503,
+                "loading",
+                "The model is still loading. Wait until /health answers 200.",
+            ));
         }
         (Route::Health, _) => return page(br#"{"status":"ok"}"#),
         (Route::OpenApi, Some(pages)) => return page(&pages.openapi),
@@ -121,11 +126,11 @@ pub fn route(head: &Head, keys: &Keys, pages: Option<&Pages>, is_draining: bool)
     };
     if head.is_multipart {
         let message = "This server reads text only: send JSON, not a multipart body.";
-        return refuse(Refusal::invalid(&[], "unsupported", message));
+        return Routed::Refused(Refusal::invalid(&[], "unsupported", message));
     }
     match Encoding::named(&head.content_encodings) {
         Ok(encoding) => Routed::ToModel(errand, encoding),
-        Err(refusal) => Routed::Answered(Response::from(refusal).with("Accept-Encoding", "gzip, zstd")),
+        Err(refusal) => Routed::Refused(refusal),
     }
 }
 

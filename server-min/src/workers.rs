@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 const SMALL_BODY_BYTES: usize = 16 << 10;
 /// Also bounds the memory of preparing, which for the largest bodies is several times their size.
 const THREADS_PER_SIZE: usize = 2;
-const PANICKED: &str = "the engine panicked; the server's log has the cause";
+const PANICKED: &str = "the engine panicked; standard error has the cause";
 
 /// An admitted request on its way to the workers.
 pub struct Job {

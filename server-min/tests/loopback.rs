@@ -217,7 +217,12 @@ fn refusals_and_faults_leave_the_connection_usable_and_every_response_has_its_ow
         (post_with("Content-Type: multipart/form-data; boundary=x", "--x"), 422, "unsupported"),
         (post_with("Content-Encoding: BR", "x"), 415, "identity, gzip and zstd"),
         (post_with("Content-Encoding: GZip", "plain text here"), 400, "not the gzip data"),
-        (post("refuse"), 400, "Refused."),
+        (post("refuse"), 400, r#""message": "Refused."}}"#),
+        (
+            post_with("Content-Encoding: br", "x").replace("systemone", "decisions"),
+            415,
+            r#"}, "error": {"message": "`C"#,
+        ),
         (post("fail"), 500, "not finite"),
         (post("panic"), 500, "engine_fault"),
         (post("fine"), 200, "fine"),

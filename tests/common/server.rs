@@ -23,8 +23,9 @@ pub struct Reply {
 impl Served {
     /// Returns once the model is ready.
     pub fn start(model: &Path, flags: &[&str]) -> Served {
-        let mut served =
-            Served::listening(super::hunch().args(["serve", "--port", "0", "--model"]).arg(model).args(flags));
+        let mut served = Served::listening(
+            super::hunch().env("HUNCH_LOG", "off").args(["serve", "--port", "0", "--model"]).arg(model).args(flags),
+        );
         served.wait_until_ready();
         served
     }

@@ -138,7 +138,7 @@ fn few_descriptors_lower_the_limit_on_connections() {
 #[test]
 fn the_largest_bodies_are_refused_untokenized_in_little_memory() {
     let model = tiny_model("d3-ultra-nvfp4");
-    let served = Served::start(model.path(), &["--over-limit-status", "422", "--log", "off"]);
+    let served = Served::start(model.path(), &["--over-limit-status", "422"]);
     let (text, bytes) = ("It was calm. ", (32 << 20) - 200);
     let text = text.repeat(bytes / text.len());
     let question = r#""questions": {"q": {"type": "noul", "instructions": "Calm?"}}"#;

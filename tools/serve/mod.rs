@@ -50,20 +50,20 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    let keys = keys(&args)?;
     let options = Options {
         max_queue: args.max_queue.into(),
         max_connections: process::make_room_for(args.max_connections.into()),
-        keys: keys(&args)?,
+        keys: keys.clone(),
         over_limit_status: args.over_limit_status,
         logs_requests: args.log == "requests",
     };
-    let is_open = options.keys.is_empty();
     let server = bind(resolve(&args.host, args.port)?, options)?;
     let address = server.address();
     let watch = process::Watch::start(server.stopper(), Duration::from_secs(args.drain_seconds.into()))?;
     announce(&format!("listening on http://{address}"));
-    if is_open && !address.ip().to_canonical().is_loopback() {
-        eprintln!("warning: there is no key, so anyone who can reach {address} can use the model. Set --api-key.");
+    if let Some(warning) = exposure(address, &keys) {
+        eprintln!("warning: {warning}");
     }
     let outcome = service::run(server, &args.engine, &args.service, |engine| {
         let Info { model, device, .. } = engine.info();
@@ -72,6 +72,11 @@ pub fn run(args: Args) -> Result<()> {
     });
     watch.note_outcome(outcome.is_ok());
     outcome
+}
+
+fn exposure(address: SocketAddr, keys: &Keys) -> Option<String> {
+    let is_exposed = keys.is_empty() && !address.ip().to_canonical().is_loopback();
+    is_exposed.then(|| format!("there is no key, so anyone who can reach {address} can use the model. Set --api-key."))
 }
 
 /// A key that is set but unusable is an error: the server must never be open by accident.
@@ -111,4 +116,21 @@ pub fn bind(address: SocketAddr, options: Options) -> Result<Server> {
         ErrorKind::AddrNotAvailable => anyhow!("{} is not an address of this machine. Check --host.", address.ip()),
         _ => anyhow!(error).context(format!("cannot listen on {address}")),
     })
+}
+
+#[test]
+fn only_an_address_beyond_loopback_with_no_key_gets_a_warning() {
+    let mut keys = Keys::NONE;
+    keys.add("key").unwrap();
+    for (host, is_beyond) in [
+        ("0.0.0.0", true),
+        ("[::]", true),
+        ("192.0.2.1", true),
+        ("127.0.0.2", false),
+        ("[::1]", false),
+        ("[::ffff:127.0.0.1]", false),
+    ] {
+        let address = format!("{host}:1").parse().unwrap();
+        assert_eq!((exposure(address, &Keys::NONE).is_some(), exposure(address, &keys)), (is_beyond, None), "{host}");
+    }
 }

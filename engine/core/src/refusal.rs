@@ -49,6 +49,17 @@ impl Refusal {
     pub fn body(&self) -> Vec<u8> {
         format!("{{\"detail\": {}}}", self.detail).into_bytes()
     }
+
+    /// With an `error` beside the `detail`, since OpenAI's clients show nothing else.
+    pub fn decisions_body(&self) -> Vec<u8> {
+        let error = Value::object([
+            ("message", Value::String(self.to_string())),
+            ("type", if self.status < 500 { "invalid_request_error" } else { "server_error" }.into()),
+            ("code", self.kind().map_or(Value::Null, Value::from)),
+            ("param", Value::Null),
+        ]);
+        format!("{{\"detail\": {}, \"error\": {error}}}", self.detail).into_bytes()
+    }
 }
 
 impl From<ParseError> for Refusal {

@@ -23,6 +23,16 @@ impl Response {
         Response { status: 200, content_type, headers: Vec::new(), body }
     }
 
+    pub fn refusing(status: u16, json: Vec<u8>) -> Response {
+        let response = Response { status, ..Response::ok(json) };
+        match status {
+            401 => response.with("WWW-Authenticate", "Bearer"),
+            415 => response.with("Accept-Encoding", "gzip, zstd"),
+            503 | 529 => response.with("Retry-After", "1"),
+            _ => response,
+        }
+    }
+
     pub fn with(mut self, name: &'static str, value: impl Into<String>) -> Response {
         self.headers.push((name, value.into()));
         self
@@ -47,8 +57,7 @@ impl Response {
 
 impl From<Refusal> for Response {
     fn from(refusal: Refusal) -> Response {
-        let response = Response { status: refusal.status, ..Response::ok(refusal.body()) };
-        if matches!(refusal.status, 503 | 529) { response.with("Retry-After", "1") } else { response }
+        Response::refusing(refusal.status, refusal.body())
     }
 }
 

@@ -116,7 +116,7 @@ impl Faults {
         let kind = item.take("type");
         let has_calls = ["tool_calls", "function_call"].iter().any(|field| !item.take(field).is_falsy());
         if has_calls || kind != Value::Null && kind.as_str() != Some("message") {
-            self.add(path, "unsupported", "This server reads messages only. Send a tool's call or output as text.");
+            self.add(path, "unsupported", "This server reads text only: send a tool's call or output as a message.");
             return None;
         }
         let role = self.required_string(&mut item, path, "role")?;
