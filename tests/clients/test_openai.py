@@ -74,7 +74,6 @@ def with_question(**fields):
     return {"questions": [{**PREDICATE, **fields}]}
 
 
-CALL = {"type": "function_call", "call_id": "c", "name": "look", "arguments": "{}"}
 PLACES = {
     "user": lambda word: with_input({"role": "user", "content": word}),
     "system": lambda word: with_input({"role": "system", "content": text(word)}, {"role": "user", "content": "a"}),
@@ -83,9 +82,6 @@ PLACES = {
     "refusal": lambda word: with_input({"role": "assistant", "content": [{"type": "refusal", "refusal": word}]}),
     "second part": lambda word: with_input({"role": "user", "content": text("a") + text(word)}),
     "json": lambda word: with_input({"role": "user", "content": [{"type": "input_json", "data": {"gate": word}}]}),
-    "arguments": lambda word: with_input({**CALL, "arguments": f'{{"gate": "{word}"}}'}),
-    "output": lambda word: with_input(CALL, {"type": "function_call_output", "call_id": "c", "output": text(word)}),
-    "custom tool": lambda word: with_input({"type": "custom_tool_call", "call_id": "c", "name": "n", "input": word}),
     "instructions": lambda word: with_question(instructions=text(word)),
     "json instructions": lambda word: with_question(instructions=[{"type": "input_json", "data": [{"ask": word}]}]),
     "choice": lambda word: with_question(type="choice", choices=[{"value": True, "description": word}, {"value": "b"}]),
@@ -105,24 +101,25 @@ IMAGE = [{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}]
     ("call", "status", "words"),
     [
         (with_input({"role": "user", "content": text("a") + IMAGE}), 422, "text only"),
-        (with_input(CALL, {"type": "function_call_output", "call_id": "c", "output": IMAGE}), 422, "text only"),
+        (with_input({"type": "function_call", "call_id": "c", "name": "look", "arguments": "{}"}), 422, "as text"),
+        (with_input({"type": "custom_tool_call_output", "call_id": "c", "output": "open"}), 422, "as text"),
         (with_question(instructions=IMAGE), 422, "text only"),
         (with_question(type="noul"), 422, "predicate"),
         ({"questions": []}, 422, "not 0"),
         ({"questions": [choice("a", "a")]}, 422, "choices"),
         ({"questions": [choice("a", 1)]}, 422, "choices"),
         ({"model": "absent"}, 422, "tiny-d3-ultra-nvfp4"),
-        ({"input": OVERLONG_STATE}, 400, "max_tokens_exceeded"),
+        ({"input": OVERLONG_STATE}, 400, "32768"),
     ],
 )
 def test_a_refusal_is_readable(server, call, status, words):
     with pytest.raises(openai.APIStatusError, match=words) as caught:
         decide(server, **call)
-    assert caught.value.status_code == status
+    assert caught.value.status_code == status and caught.value.request_id
 
 
 def test_keys_and_aliases(server, guarded):
-    with pytest.raises(openai.AuthenticationError):
+    with pytest.raises(openai.AuthenticationError, match="key"):
         decide(guarded)
     assert decide(guarded, "first-key", model="house-model").answers == decide(server).answers
 
