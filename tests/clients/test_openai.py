@@ -101,8 +101,8 @@ IMAGE = [{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}]
     ("call", "status", "words"),
     [
         (with_input({"role": "user", "content": text("a") + IMAGE}), 422, "text only"),
-        (with_input({"type": "function_call", "call_id": "c", "name": "look", "arguments": "{}"}), 422, "as text"),
-        (with_input({"type": "custom_tool_call_output", "call_id": "c", "output": "open"}), 422, "as text"),
+        (with_input({"type": "function_call", "call_id": "c", "name": "look", "arguments": "{}"}), 422, "tool"),
+        (with_input({"type": "custom_tool_call_output", "call_id": "c", "output": "open"}), 422, "tool"),
         (with_question(instructions=IMAGE), 422, "text only"),
         (with_question(type="noul"), 422, "predicate"),
         ({"questions": []}, 422, "not 0"),
