@@ -1,6 +1,6 @@
 //! A connection's bytes, whole and in packets. The server's modules are private, so they are compiled in here.
 #![no_main]
-#![allow(dead_code, reason = "the server uses more of its modules")]
+#![allow(dead_code, unused_imports, reason = "the server uses more of its modules")]
 
 #[path = "../../server-min/src/budget.rs"]
 mod budget;
