@@ -88,7 +88,10 @@ fn every_text_golden_matches() {
 
         let prompt = ask(family, SpecialTokens::Parse);
         assert_eq!(whole_prompts(&prompt), expected, "{id}");
-        assert_eq!(prompt.passes[0].segments()[0].rows, 0..state_block_tokens, "{id}");
+        // The goldens were recorded with no pack, whose rows are the start of their state block.
+        let state = &prompt.passes[0].segments()[usize::from(request.knowledge.is_some())];
+        let pack_tokens = if id == "gen/knowledge" { 46 } else { 0 };
+        assert_eq!(state.rows, pack_tokens..state_block_tokens, "{id}");
         assert_eq!((prompt.input_tokens, prompt.temperature), (input_tokens, temperature), "{id}");
 
         let unshared = ask(&Family { attention: AttentionMode::Full, ..family.clone() }, SpecialTokens::Parse);
