@@ -82,6 +82,8 @@ PLACES = {
     "refusal": lambda word: with_input({"role": "assistant", "content": [{"type": "refusal", "refusal": word}]}),
     "second part": lambda word: with_input({"role": "user", "content": text("a") + text(word)}),
     "json": lambda word: with_input({"role": "user", "content": [{"type": "input_json", "data": {"gate": word}}]}),
+    "call": lambda word: with_input({"type": "function_call", "call_id": "c", "name": "look", "arguments": word}),
+    "output": lambda word: with_input({"type": "custom_tool_call_output", "call_id": "c", "output": text(word)}),
     "instructions": lambda word: with_question(instructions=text(word)),
     "json instructions": lambda word: with_question(instructions=[{"type": "input_json", "data": [{"ask": word}]}]),
     "choice": lambda word: with_question(type="choice", choices=[{"value": True, "description": word}, {"value": "b"}]),
@@ -101,8 +103,7 @@ IMAGE = [{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}]
     ("call", "status", "words"),
     [
         (with_input({"role": "user", "content": text("a") + IMAGE}), 422, "text only"),
-        (with_input({"type": "function_call", "call_id": "c", "name": "look", "arguments": "{}"}), 422, "tool"),
-        (with_input({"type": "custom_tool_call_output", "call_id": "c", "output": "open"}), 422, "tool"),
+        (with_input({"type": "function_call_output", "call_id": "c", "output": IMAGE}), 422, "text only"),
         (with_question(instructions=IMAGE), 422, "text only"),
         (with_question(type="noul"), 422, "predicate"),
         ({"questions": []}, 422, "not 0"),

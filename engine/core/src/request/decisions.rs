@@ -89,7 +89,7 @@ impl Faults {
         None
     }
 
-    /// One message from the user is its content. Any other conversation is an array of `{"role", "content"}`.
+    /// One message from the user is its content. Any other conversation is an array of its messages and tool calls.
     fn input(&mut self, input: Value) -> Value {
         let path = [Field("input")];
         let items = match input {
@@ -105,18 +105,43 @@ impl Faults {
         }
         let items = self.only_objects(&path, items).into_iter();
         let mut messages: Vec<_> =
-            items.filter_map(|(index, item)| self.message(&[path[0], Index(index)], item)).collect();
+            items.filter_map(|(index, item)| self.item(&[path[0], Index(index)], item)).collect();
         match &mut messages[..] {
             [only] if only.get("role") == Some(&"user".into()) => only.take("content"),
             _ => Value::Array(messages),
         }
     }
 
-    fn message(&mut self, path: &[Step], mut item: Value) -> Option<Value> {
+    fn item(&mut self, path: &[Step], mut item: Value) -> Option<Value> {
         let kind = item.take("type");
-        let has_calls = ["tool_calls", "function_call"].iter().any(|field| !item.take(field).is_falsy());
-        if has_calls || kind != Value::Null && kind.as_str() != Some("message") {
-            self.add(path, "unsupported", "This server reads text only: send a tool's call or output as a message.");
+        let texts: &[&str] = match kind.as_str() {
+            _ if kind == Value::Null => return self.message(path, item),
+            Some("message") => return self.message(path, item),
+            Some("function_call") => &["call_id", "name", "arguments"],
+            Some("custom_tool_call") => &["call_id", "name", "input"],
+            Some("function_call_output" | "custom_tool_call_output") => &["call_id"],
+            _ => {
+                self.add(path, "unsupported", "`input` holds messages, and function or custom tool calls and outputs.");
+                return None;
+            }
+        };
+        let is_output = !texts.contains(&"name");
+        let mut shown = Vec::from([("type".to_string(), kind)]);
+        if let Some(namespace) = self.optional_string(&mut item, &under(path, &[Field("namespace")])) {
+            shown.push(("namespace".into(), Value::String(namespace)));
+        }
+        for &field in texts {
+            shown.extend(self.required_string(&mut item, path, field).map(|text| (field.into(), Value::String(text))));
+        }
+        if is_output {
+            shown.push(("output".into(), self.content(&mut item, &under(path, &[Field("output")]))?));
+        }
+        Some(Value::Object(shown))
+    }
+
+    fn message(&mut self, path: &[Step], mut item: Value) -> Option<Value> {
+        if ["tool_calls", "function_call"].iter().any(|field| !item.take(field).is_falsy()) {
+            self.add(path, "unsupported", "Send a tool call as an item of `input`, with the type `function_call`.");
             return None;
         }
         let role = self.required_string(&mut item, path, "role")?;

@@ -47,6 +47,24 @@ fn a_conversation_keeps_its_roles() {
 }
 
 #[test]
+fn tool_calls_and_their_outputs_reach_the_state() {
+    let input = json!([
+        {"type": "function_call", "id": "x", "namespace": "n", "call_id": "1", "name": "f", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "1", "output": [{"type": "input_text", "text": "o"}], "status": "completed"},
+        {"type": "custom_tool_call", "call_id": "2", "name": "g", "input": "i"},
+        {"type": "custom_tool_call_output", "call_id": "2", "output": "p"},
+    ]);
+    let state: Value = serde_json::from_str(&read(&with("/input", input)).unwrap().state.show()).unwrap();
+    let expected = json!([
+        {"type": "function_call", "namespace": "n", "call_id": "1", "name": "f", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "1", "output": "o"},
+        {"type": "custom_tool_call", "call_id": "2", "name": "g", "input": "i"},
+        {"type": "custom_tool_call_output", "call_id": "2", "output": "p"},
+    ]);
+    assert_eq!(state, expected);
+}
+
+#[test]
 fn the_response_has_arrays_typed_values_and_the_packs_tokens() {
     let request = read(&with("/questions/1/choices/0", json!({"value": "true"}))).unwrap();
     assert!(format!("{:?}", request.questions[1].kind).contains(r#"[("\"true\"", Null), ("true", Null)]"#));
@@ -71,8 +89,9 @@ fn what_cannot_be_honoured_is_refused_at_its_place() {
     for (pointer, value, kind) in [
         ("/input/0/content/0", image.clone(), "unsupported"),
         ("/questions/0/instructions/1", image, "unsupported"),
-        ("/input/0", json!({"type": "function_call", "name": "f", "arguments": "{}", "call_id": "1"}), "unsupported"),
-        ("/input/0", json!({"type": "custom_tool_call_output", "output": "o", "call_id": "1"}), "unsupported"),
+        ("/input/0", json!({"type": "function_call", "name": "f", "arguments": {}, "call_id": "1"}), "string_type"),
+        ("/input/0", json!({"type": "custom_tool_call_output", "call_id": "1"}), "missing"),
+        ("/input/0", json!({"type": "reasoning"}), "unsupported"),
         ("/input/0", json!({"role": "assistant", "content": "", "tool_calls": [{}]}), "unsupported"),
         ("/input/0/role", json!("tool"), "value_error"),
         ("/input/0/content/0/data", json!("text"), "text_type"),
