@@ -62,6 +62,14 @@ fn tool_calls_and_their_outputs_reach_the_state() {
         {"type": "custom_tool_call_output", "call_id": "2", "output": "p"},
     ]);
     assert_eq!(state, expected);
+    for (item, field, kind) in [
+        (json!({"type": "function_call", "call_id": "1", "name": "f", "arguments": {}}), "arguments", "string_type"),
+        (json!({"type": "custom_tool_call_output", "call_id": "1"}), "output", "missing"),
+    ] {
+        let refusal = read(&with("/input/0", item)).unwrap_err();
+        assert_eq!(refusal.kind(), Some(kind));
+        assert!(refusal.to_string().starts_with(&format!("body.input.0.{field}: ")), "{refusal}");
+    }
 }
 
 #[test]
@@ -89,8 +97,6 @@ fn what_cannot_be_honoured_is_refused_at_its_place() {
     for (pointer, value, kind) in [
         ("/input/0/content/0", image.clone(), "unsupported"),
         ("/questions/0/instructions/1", image, "unsupported"),
-        ("/input/0", json!({"type": "function_call", "name": "f", "arguments": {}, "call_id": "1"}), "string_type"),
-        ("/input/0", json!({"type": "custom_tool_call_output", "call_id": "1"}), "missing"),
         ("/input/0", json!({"type": "reasoning"}), "unsupported"),
         ("/input/0", json!({"role": "assistant", "content": "", "tool_calls": [{}]}), "unsupported"),
         ("/input/0/role", json!("tool"), "value_error"),
