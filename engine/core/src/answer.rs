@@ -61,10 +61,15 @@ fn answers(questions: &[Question], logits: &[Vec<f64>]) -> Result<Vec<Value>> {
     if !questions.iter().map(|question| question.kind.options()).eq(logits.iter().map(Vec::len)) {
         return Err(Error("the model's logits do not match the questions' options".into()));
     }
-    if !logits.iter().flatten().all(|logit| logit.is_finite()) {
+    check_finite(logits.iter().flatten().copied())?;
+    Ok(questions.iter().zip(logits).map(|(question, logits)| answer(&question.kind, &softmax(logits))).collect())
+}
+
+pub(crate) fn check_finite(logits: impl IntoIterator<Item = impl Into<f64>>) -> Result<()> {
+    if !logits.into_iter().all(|logit| logit.into().is_finite()) {
         return Err(Error("the model produced a logit that is not finite".into()));
     }
-    Ok(questions.iter().zip(logits).map(|(question, logits)| answer(&question.kind, &softmax(logits))).collect())
+    Ok(())
 }
 
 fn softmax(logits: &[f64]) -> Vec<f64> {

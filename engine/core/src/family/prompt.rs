@@ -2,6 +2,7 @@
 
 use super::tokens::Blocks;
 use super::{AttentionMode, Family, is_asked};
+use crate::answer::check_finite;
 use crate::forward::Runner;
 use crate::pass::Pass;
 use crate::request::{Kind, Question};
@@ -90,9 +91,7 @@ impl Prompt {
         for pass in &self.passes {
             logits.extend(runner.run(pass.clone())?);
         }
-        if !logits.iter().all(|logit| logit.is_finite()) {
-            return Err(Error("the model produced a logit that is not finite".into()));
-        }
+        check_finite(logits.iter().copied())?;
         Ok(logits)
     }
 

@@ -7,12 +7,13 @@ mod pool;
 
 pub use pool::PoolStats;
 
+use crate::Result;
+use crate::answer::check_finite;
 use crate::backend::Room;
 use crate::forward::{Paused, Stepper};
 use crate::pack::{Move, Pack};
 use crate::pass::{Mask, Pass};
 use crate::plan::CHUNK_ROWS;
-use crate::{Error, Result};
 use alloc::collections::VecDeque;
 use alloc::{vec, vec::Vec};
 use core::time::Duration;
@@ -149,12 +150,9 @@ impl Scheduler {
         let (merged, codes, mut rest) = (members.len(), logits.len() / reads.max(1), &logits[..]);
         let finish = |Member { id, reads, rows, pack }| {
             let own = rest.split_off(..reads * codes).unwrap_or_default();
-            let outcome = outcome.clone().and_then(|_| match own.iter().all(|logit| logit.is_finite()) {
-                true => {
-                    Ok(Outcome { logits: own.to_vec(), rows, merged: if rows > 0 { merged } else { 0 }, pack, took })
-                }
-                false => Err(Error("the model produced a logit that is not finite".into())),
-            });
+            let checked = outcome.clone().and_then(|_| check_finite(own.iter().copied()));
+            let merged = if rows > 0 { merged } else { 0 };
+            let outcome = checked.map(|()| Outcome { logits: own.to_vec(), rows, merged, pack, took });
             Some((id?, outcome))
         };
         Ok(members.into_iter().filter_map(finish).collect())
