@@ -2,7 +2,7 @@
 
 use hunch_core::Result;
 use hunch_core::backend::{Backend, Buffer};
-use hunch_core::model::{Attention, DELTA_HEAD, Delta, Geometry};
+use hunch_core::model::{Attention, DELTA_HEAD, Delta, Experts, Geometry};
 use hunch_core::plan::{Panel, Plan};
 use hunch_core::tensor::Tensor;
 use std::ops::Range;
@@ -18,6 +18,7 @@ pub enum Operation {
     Delta,
     ProjectGated,
     ProjectAdd,
+    Experts,
     GatherReads,
     Logits,
 }
@@ -43,7 +44,11 @@ pub struct Watched<'a, B, W> {
 impl<B: Backend, W: Watcher<B>> Watched<'_, B, W> {
     fn show(&mut self, work: &mut B::Work, operation: Operation, panel: &Panel, columns: Range<usize>) -> Result<()> {
         let buffer = match operation {
-            Operation::Embed | Operation::ProjectAdd | Operation::GatherReads | Operation::Logits => Buffer::Residual,
+            Operation::Embed
+            | Operation::ProjectAdd
+            | Operation::Experts
+            | Operation::GatherReads
+            | Operation::Logits => Buffer::Residual,
             Operation::Norm => Buffer::Normed,
             Operation::Project => Buffer::Projected,
             Operation::StoreKeys => Buffer::KeysValues,
@@ -140,6 +145,17 @@ impl<B: Backend, W: Watcher<B>> Backend for Watched<'_, B, W> {
     fn project_add(&mut self, (work, _): &mut Self::Work, panel: &Panel, matrix: &B::Matrix) -> Result<()> {
         self.backend.project_add(work, panel, matrix)?;
         self.show(work, Operation::ProjectAdd, panel, 0..self.geometry.hidden)
+    }
+
+    fn add_experts(
+        &mut self,
+        (work, _): &mut Self::Work,
+        panel: &Panel,
+        experts: &Experts<B::Matrix>,
+        shared_down: &B::Matrix,
+    ) -> Result<()> {
+        self.backend.add_experts(work, panel, experts, shared_down)?;
+        self.show(work, Operation::Experts, panel, 0..self.geometry.hidden)
     }
 
     fn gather_reads(&mut self, (work, plan): &mut Self::Work) -> Result<()> {

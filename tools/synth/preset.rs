@@ -67,6 +67,7 @@ pub const QWEN_27B: Geometry = Geometry {
     gated_attention: true,
     delta_key_heads: 16,
     delta_value_heads: 48,
+    experts: None,
 };
 
 const QWEN_800M: Geometry =
@@ -84,6 +85,7 @@ const SMOLLM2_135M: Geometry = Geometry {
     gated_attention: false,
     delta_key_heads: 0,
     delta_value_heads: 0,
+    experts: None,
 };
 
 impl Preset {

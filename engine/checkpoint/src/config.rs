@@ -2,7 +2,7 @@
 
 use crate::files::{self, only, optional, required};
 use anyhow::{Context, Result, bail, ensure};
-use hunch_core::model::{CONV_TAPS, DELTA_HEAD, Geometry};
+use hunch_core::model::{CONV_TAPS, DELTA_HEAD, Geometry, Routing};
 use serde_json::Value;
 use std::path::Path;
 
@@ -64,11 +64,16 @@ impl Config {
     }
 
     fn parse(top: &Value) -> Result<Self> {
-        let (backbone, text) = match required::<String>(top, "model_type")?.as_str() {
-            "qwen3_5" => (Backbone::Qwen35, top.get("text_config").context("`text_config` is missing")?),
-            "qwen3_5_text" => (Backbone::Qwen35, top),
+        let model_type = required::<String>(top, "model_type")?;
+        let (backbone, text) = match model_type.as_str() {
+            "qwen3_5" | "qwen3_5_moe" => {
+                (Backbone::Qwen35, top.get("text_config").context("`text_config` is missing")?)
+            }
+            "qwen3_5_text" | "qwen3_5_moe_text" => (Backbone::Qwen35, top),
             "llama" => (Backbone::Llama, top),
-            other => bail!("`model_type` is \"{other}\", but only \"qwen3_5\" and \"llama\" are supported"),
+            other => {
+                bail!("`model_type` is \"{other}\", but only \"qwen3_5\", \"qwen3_5_moe\" and \"llama\" are supported")
+            }
         };
         // A tensor's own name and type say how it is quantized. Other tools' names would only look like missing tensors.
         only(&top["quantization_config"], "quant_method", "modelopt")?;
@@ -82,7 +87,8 @@ impl Config {
             Backbone::Qwen35 => layer_kinds(text, layers)?,
             Backbone::Llama => vec![LayerKind::Attention; layers],
         };
-        let geometry = geometry(text, backbone, layers.contains(&LayerKind::Delta))?;
+        let experts = model_type.contains("moe").then(|| routing(text)).transpose()?;
+        let geometry = geometry(text, backbone, layers.contains(&LayerKind::Delta), experts)?;
         Ok(Self {
             architecture: Architecture { backbone, geometry, layers, vocabulary: size(text, "vocab_size")? },
             max_positions: required::<std::num::NonZeroU32>(text, "max_position_embeddings")?.get() as usize,
@@ -121,7 +127,14 @@ fn layer_kinds(text: &Value, layers: usize) -> Result<Vec<LayerKind>> {
     names.iter().map(kind).collect()
 }
 
-fn geometry(text: &Value, backbone: Backbone, has_delta: bool) -> Result<Geometry> {
+fn routing(text: &Value) -> Result<Routing> {
+    only(text, "norm_topk_prob", true)?;
+    let (experts, chosen) = (size(text, "num_experts")?, size(text, "num_experts_per_tok")?);
+    ensure!(chosen <= experts, "`num_experts_per_tok` is {chosen}, but `num_experts` is only {experts}");
+    Ok(Routing { experts, chosen, width: size(text, "moe_intermediate_size")? })
+}
+
+fn geometry(text: &Value, backbone: Backbone, has_delta: bool, experts: Option<Routing>) -> Result<Geometry> {
     let (hidden, query_heads) = (size(text, "hidden_size")?, size(text, "num_attention_heads")?);
     let (key_heads, head_width) = match backbone {
         Backbone::Qwen35 => (size(text, "num_key_value_heads")?, size(text, "head_dim")?),
@@ -162,7 +175,10 @@ fn geometry(text: &Value, backbone: Backbone, has_delta: bool) -> Result<Geometr
 
     Ok(Geometry {
         hidden,
-        intermediate: size(text, "intermediate_size")?,
+        intermediate: size(
+            text,
+            if experts.is_some() { "shared_expert_intermediate_size" } else { "intermediate_size" },
+        )?,
         norm_epsilon: positive(text, "rms_norm_eps")?,
         query_heads,
         key_heads,
@@ -172,5 +188,6 @@ fn geometry(text: &Value, backbone: Backbone, has_delta: bool) -> Result<Geometr
         gated_attention: backbone == Backbone::Qwen35,
         delta_key_heads,
         delta_value_heads,
+        experts,
     })
 }

@@ -2,7 +2,7 @@
 
 use crate::{Architecture, Backbone, LayerKind, Tensors};
 use anyhow::{Context, Result, bail, ensure};
-use hunch_core::model::{Attention, CONV_TAPS, DELTA_HEAD, Delta, Layer, Mixer, Model};
+use hunch_core::model::{Attention, CONV_TAPS, DELTA_HEAD, Delta, Experts, Layer, Mixer, Model, Routing};
 use hunch_core::tensor::{Stack, Tensor};
 use rayon::prelude::*;
 
@@ -86,13 +86,41 @@ impl Module<'_> {
             LayerKind::Attention => self.child("self_attn").attention()?,
             LayerKind::Delta => self.child("linear_attn").delta()?,
         };
+        let (mlp, routing) = (self.child("mlp"), self.architecture.geometry.experts);
+        let dense = self.child(if routing.is_some() { "mlp.shared_expert" } else { "mlp" });
         Ok(Layer {
             mixer_norm: self.norm("input_layernorm", hidden)?,
             mixer,
             mixer_output,
             mlp_norm: self.norm("post_attention_layernorm", hidden)?,
-            gate_up: self.stack(&[("mlp.gate_proj", intermediate), ("mlp.up_proj", intermediate)], hidden)?,
-            down: self.stack(&[("mlp.down_proj", hidden)], intermediate)?,
+            gate_up: dense.stack(&[("gate_proj", intermediate), ("up_proj", intermediate)], hidden)?,
+            down: dense.stack(&[("down_proj", hidden)], intermediate)?,
+            experts: routing.map(|routing| mlp.experts(routing)).transpose()?,
+        })
+    }
+
+    /// transformers keeps all of a layer's experts in two tensors. Quantizers write a linear module for each.
+    fn experts(&self, Routing { experts, width, .. }: Routing) -> Result<Experts> {
+        let hidden = self.architecture.geometry.hidden;
+        let is_fused = self.tensors.contains(&format!("{}experts.gate_up_proj", self.prefix));
+        let stack = |fused: &str, modules: &[&str], rows: usize, columns: usize| -> Result<Stack> {
+            let name = |module: &str| format!("{}experts.{module}", self.prefix);
+            let parts = if is_fused {
+                let whole = self.tensors.unquantized(&name(fused), &[experts, modules.len() * rows, columns])?;
+                let (count, bytes) = (experts * modules.len(), whole.row_bytes() / modules.len());
+                let values = |part: usize| whole.values.slice(part * bytes..(part + 1) * bytes);
+                (0..count).map(|part| Tensor { rows, columns, values: values(part), ..whole.clone() }).collect()
+            } else {
+                let names =
+                    (0..experts).flat_map(|expert| modules.iter().map(move |module| format!("{expert}.{module}")));
+                names.map(|module| self.tensors.projection(&name(&module), rows, columns)).collect::<Result<_>>()?
+            };
+            Ok(Stack::new(parts)?)
+        };
+        Ok(Experts {
+            router: self.stack(&[("gate", experts), ("shared_expert_gate", 1)], hidden)?,
+            gate_up: stack("gate_up_proj", &["gate_proj", "up_proj"], width, hidden)?,
+            down: stack("down_proj", &["down_proj"], hidden, width)?,
         })
     }
 

@@ -1,7 +1,7 @@
 //! What the forward asks of a device.
 
 use crate::forward::Forward;
-use crate::model::{Attention, Delta};
+use crate::model::{Attention, Delta, Experts};
 use crate::pack::{Move, PackLayout};
 use crate::plan::{Panel, Plan};
 use crate::tensor::Tensor;
@@ -113,6 +113,16 @@ pub trait Backend {
 
     /// `Residual += matrix · Mixed`.
     fn project_add(&mut self, work: &mut Self::Work, panel: &Panel, matrix: &Self::Matrix) -> Result<()>;
+
+    /// `Residual += sigmoid(shared gate) * (shared_down · Mixed)`, plus the experts that the router chooses for each
+    /// row of `Normed`, weighted by the softmax of their scores. Of equal scores, the first is chosen.
+    fn add_experts(
+        &mut self,
+        work: &mut Self::Work,
+        panel: &Panel,
+        experts: &Experts<Self::Matrix>,
+        shared_down: &Self::Matrix,
+    ) -> Result<()>;
 
     /// Copies the residual's read rows to the rows of the read panels.
     fn gather_reads(&mut self, work: &mut Self::Work) -> Result<()>;

@@ -223,8 +223,11 @@ impl<B: Backend> Forward<B> {
         on.project_add(work, panel, &layer.mixer_output)?;
 
         // x += down(silu(gate(norm(x))) * up(norm(x)))
-        on.norm(work, panel, &layer.mlp_norm, &layer.gate_up, false)?;
+        on.norm(work, panel, &layer.mlp_norm, &layer.gate_up, layer.experts.is_some())?;
         on.project_gated(work, panel, &layer.gate_up, &layer.down)?;
-        on.project_add(work, panel, &layer.down)
+        match &layer.experts {
+            None => on.project_add(work, panel, &layer.down),
+            Some(experts) => on.add_experts(work, panel, experts, &layer.down),
+        }
     }
 }

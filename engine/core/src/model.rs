@@ -13,6 +13,7 @@ pub const CONV_TAPS: usize = 4;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Geometry {
     pub hidden: usize,
+    /// In a mixture of experts, that of the shared one.
     pub intermediate: usize,
     pub norm_epsilon: f32,
     pub query_heads: usize,
@@ -26,6 +27,15 @@ pub struct Geometry {
     /// Zero in a model with no DeltaNet layer.
     pub delta_key_heads: usize,
     pub delta_value_heads: usize,
+    pub experts: Option<Routing>,
+}
+
+/// Each row goes through `chosen` of `experts` MLPs, whose intermediate rows have `width` values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Routing {
+    pub experts: usize,
+    pub chosen: usize,
+    pub width: usize,
 }
 
 impl Geometry {
@@ -79,6 +89,18 @@ pub struct Layer<M = Stack, V = Vec<f32>> {
     /// `[gate_proj, up_proj]`.
     pub gate_up: M,
     pub down: M,
+    /// With these, `gate_up` and `down` are the shared expert.
+    pub experts: Option<Experts<M>>,
+}
+
+/// The routed experts of a layer. Their activations are never quantized.
+#[derive(Clone)]
+pub struct Experts<M = Stack> {
+    /// An output for each expert, and then the shared expert's gate.
+    pub router: M,
+    /// `[gate_proj, up_proj]` of one expert after another.
+    pub gate_up: M,
+    pub down: M,
 }
 
 #[derive(Clone)]
@@ -116,7 +138,17 @@ pub struct Delta<M = Stack, V = Vec<f32>> {
 pub enum Role {
     Projection,
     GateUp,
-    DeltaGates,
+    /// Small, always on the card, and read with plain BF16 rows by the GEMM that every card has.
+    Portable,
+    ExpertsGateUp,
+    ExpertsDown,
+}
+
+impl Role {
+    /// Whether the parts come in pairs, a gate and its up projection.
+    pub fn is_gated(self) -> bool {
+        matches!(self, Self::GateUp | Self::ExpertsGateUp)
+    }
 }
 
 /// Turns a checkpoint's weights into a back end's.
@@ -139,12 +171,13 @@ impl Model {
         })
     }
 
-    /// The same with every projection marked to become NVFP4. It reads no weight. DeltaNet's gates stay as they are.
+    /// The same with every projection marked to become NVFP4. It reads no weight. Gates and routers stay as they are.
     pub fn requantized(&self) -> Self {
         let mut model = self.clone();
-        for Layer { mixer, mixer_output, gate_up, down, .. } in &mut model.layers {
+        for Layer { mixer, mixer_output, gate_up, down, experts, .. } in &mut model.layers {
             let (Mixer::Attention(Attention { input, .. }) | Mixer::Delta(Delta { input, .. })) = mixer;
-            [input, mixer_output, gate_up, down].into_iter().for_each(Stack::requantize);
+            let routed = experts.iter_mut().flat_map(|experts| [&mut experts.gate_up, &mut experts.down]);
+            [input, mixer_output, gate_up, down].into_iter().chain(routed).for_each(Stack::requantize);
         }
         model
     }
@@ -170,7 +203,7 @@ impl<M, V> Mixer<M, V> {
 }
 
 impl<M, V> Layer<M, V> {
-    /// In the order they run. DeltaNet's gates are not among them.
+    /// In the order they run. DeltaNet's gates and the routed experts are not among them.
     pub fn projections(&self) -> [&M; 4] {
         [self.mixer.input(), &self.mixer_output, &self.gate_up, &self.down]
     }
@@ -187,7 +220,7 @@ impl Layer {
             }),
             Mixer::Delta(delta) => Mixer::Delta(Delta {
                 input,
-                gates: to.matrix(&delta.gates, Role::DeltaGates)?,
+                gates: to.matrix(&delta.gates, Role::Portable)?,
                 conv: to.vector(&delta.conv)?,
                 decay_rate: to.vector(&delta.decay_rate)?,
                 dt_bias: to.vector(&delta.dt_bias)?,
@@ -201,6 +234,17 @@ impl Layer {
             mlp_norm: to.vector(&self.mlp_norm)?,
             gate_up: to.matrix(&self.gate_up, Role::GateUp)?,
             down: to.matrix(&self.down, Role::Projection)?,
+            experts: self.experts.as_ref().map(|experts| experts.load(to)).transpose()?,
+        })
+    }
+}
+
+impl Experts {
+    fn load<L: Loader>(&self, to: &mut L) -> Result<Experts<L::Matrix>> {
+        Ok(Experts {
+            router: to.matrix(&self.router, Role::Portable)?,
+            gate_up: to.matrix(&self.gate_up, Role::ExpertsGateUp)?,
+            down: to.matrix(&self.down, Role::ExpertsDown)?,
         })
     }
 }

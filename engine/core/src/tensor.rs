@@ -35,6 +35,12 @@ impl Bytes {
         Some(Self { owner, range })
     }
 
+    /// `range` counts from this one's start, and lies inside it.
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.range.len(), "a slice lies inside its bytes");
+        Self { owner: self.owner.clone(), range: self.range.start + range.start..self.range.start + range.end }
+    }
+
     pub fn release(&self) {
         self.owner.release(self.range.clone());
     }

@@ -3,14 +3,14 @@
 use crate::attention::{Context, Seen};
 use crate::delta::{Inputs, Recurrence};
 use crate::gemm::{Gemm, Tile};
-use crate::math::{dot, rms_norm, silu};
+use crate::math::{dot, rms_norm};
 use crate::packs::Packs;
 use crate::rows::Rows;
 use crate::simd::{Lanes, Simd};
 use hunch_core::backend::{Backend, Buffer, Room};
 use hunch_core::formats::Precision;
 use hunch_core::forward::Forward;
-use hunch_core::model::{Attention, DELTA_HEAD, Delta, Geometry};
+use hunch_core::model::{Attention, DELTA_HEAD, Delta, Experts, Geometry};
 use hunch_core::pack::Move;
 use hunch_core::plan::{Panel, Plan};
 use hunch_core::tensor::{Stack, Tensor};
@@ -221,11 +221,13 @@ impl Backend for Cpu {
     }
 
     fn delta(&mut self, work: &mut Work, panel: &Panel, delta: &Delta, reader: &Stack) -> Result<()> {
-        let mut gates = Rows::zeros(panel.rows.len(), delta.gates.outputs());
         self.mixed.reshape(panel.rows.len(), self.geometry.delta_value_heads * DELTA_HEAD);
         self.pool.install(|| {
-            let product = self.gemm.multiply(&delta.gates, 0..gates.width, Precision::Exact, &self.normed);
-            product.write(&mut gates.values, gates.width, 0..gates.width, output, assign);
+            let width = delta.gates.outputs();
+            let gates = self
+                .gemm
+                .multiply(&delta.gates, 0..width, Precision::Exact, &self.normed)
+                .rows(panel.rows.len(), width);
             let inputs = Inputs { projected: &self.projected, gates: &gates };
             for span in &panel.spans {
                 let pass = &work.plan.pass;
@@ -246,20 +248,7 @@ impl Backend for Cpu {
         self.mixed.reshape(panel.rows.len(), width);
         self.pool.install(|| {
             let input = operand(&self.normed, &self.quantized);
-            self.gemm.multiply(gate_up, 0..2 * width, self.precision, input).write(
-                &mut self.mixed.values,
-                width,
-                0..width,
-                #[inline(always)]
-                |tile, column| {
-                    let mut gated = *tile.output(width + column);
-                    for (up, gate) in gated.0.iter_mut().zip(&tile.output(column).0) {
-                        *up *= silu(*gate);
-                    }
-                    gated
-                },
-                assign,
-            );
+            self.gemm.multiply(gate_up, 0..2 * width, self.precision, input).write_gated(&mut self.mixed);
         });
         self.quantize(Buffer::Mixed, reader);
         Ok(())
@@ -270,6 +259,17 @@ impl Backend for Cpu {
         self.pool.install(|| {
             let product = self.gemm.multiply(matrix, 0..width, self.precision, operand(&self.mixed, &self.quantized));
             product.write(residual, width, 0..width, output, |residual, sum| *residual += sum);
+        });
+        Ok(())
+    }
+
+    fn add_experts(&mut self, work: &mut Work, panel: &Panel, experts: &Experts, shared_down: &Stack) -> Result<()> {
+        let (width, routing) = (self.geometry.hidden, self.geometry.experts.expect("experts have a routing"));
+        self.pool.install(|| {
+            let input = operand(&self.mixed, &self.quantized);
+            let shared = self.gemm.multiply(shared_down, 0..width, self.precision, input).rows(panel.rows.len(), width);
+            let residual = work.residual.range_mut(panel.rows.clone());
+            crate::experts::add(&mut self.gemm, routing, experts, &self.normed, &shared, residual);
         });
         Ok(())
     }

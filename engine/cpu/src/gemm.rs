@@ -1,5 +1,6 @@
 //! Projections. Weights are decoded from the map a few rows at a time, used on every row of the panel, and dropped.
 
+use crate::math::silu;
 use crate::rows::Rows;
 use crate::simd::{LANES, Lanes, Simd, Strided};
 use crate::weights::decode_row;
@@ -72,6 +73,32 @@ impl Gemm {
             DECODED.set(buffer);
         });
         self
+    }
+
+    /// The latest product, which has that shape.
+    pub fn rows(&self, rows: usize, width: usize) -> Rows {
+        let mut out = Rows::zeros(rows, width);
+        self.write(&mut out.values, width, 0..width, |tile, column| *tile.output(column), |out, value| *out = value);
+        out
+    }
+
+    /// `silu(gate) * up`, of a product whose outputs are the gates and then as many others.
+    pub fn write_gated(&self, out: &mut Rows) {
+        let width = out.width;
+        self.write(
+            &mut out.values,
+            width,
+            0..width,
+            #[inline(always)]
+            |tile, column| {
+                let mut gated = *tile.output(width + column);
+                for (up, gate) in gated.0.iter_mut().zip(&tile.output(column).0) {
+                    *up *= silu(*gate);
+                }
+                gated
+            },
+            |out, value| *out = value,
+        );
     }
 
     /// Calls `store(&mut out[row][columns.start + i], value(tile, i)[row])` for each row of the latest product.

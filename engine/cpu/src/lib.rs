@@ -6,6 +6,7 @@
 mod attention;
 mod backend;
 mod delta;
+mod experts;
 mod gemm;
 mod math;
 mod packs;

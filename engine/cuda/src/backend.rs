@@ -10,7 +10,7 @@ use crate::tuning::Tuning;
 use crate::weights::{Matrix, Vector, Weights};
 use crate::{Card, Encoding, Suite};
 use hunch_core::backend::{Backend, Buffer, Room};
-use hunch_core::model::{Attention, Delta, Geometry, Model};
+use hunch_core::model::{Attention, Delta, Experts, Geometry, Model};
 use hunch_core::pack::Move;
 use hunch_core::plan::{Panel, Plan};
 use hunch_core::tensor::{Bytes, Tensor};
@@ -395,6 +395,10 @@ impl Backend for Cuda {
     fn project_add(&mut self, work: &mut Work, panel: &Panel, matrix: &Matrix) -> Result<()> {
         let output = Output::Added(self.residual(work, panel.rows.start));
         self.project_call(work, Call::whole(matrix, panel.rows.len(), output))
+    }
+
+    fn add_experts(&mut self, _: &mut Work, _: &Panel, _: &Experts<Matrix>, _: &Matrix) -> Result<()> {
+        Err(Error("a mixture of experts runs on the CPU only".into()))
     }
 
     fn gather_reads(&mut self, work: &mut Work) -> Result<()> {

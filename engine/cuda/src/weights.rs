@@ -55,7 +55,7 @@ impl Loader for Layout {
     type Vector = Vector;
 
     fn matrix(&mut self, stack: &Stack, role: Role) -> Result<Matrix> {
-        let is_projection = role != Role::DeltaGates;
+        let is_projection = matches!(role, Role::Projection | Role::GateUp);
         let encoding = self.suite.encoding(self.precision, stack.format()).filter(|_| is_projection);
         let (format, sixteenths) = match stack.format() {
             Format::Fp8 => (FORMAT_FP8, 16),
@@ -66,7 +66,7 @@ impl Loader for Layout {
         let (features, inputs) = (stack.outputs().next_multiple_of(TILE_FEATURES as usize), stack.inputs());
         let (tile_bytes, index) = (features * inputs / 16 * sixteenths, self.projections);
         self.projections += usize::from(is_projection);
-        let tiles = take(if is_projection { &mut self.next_tiles } else { &mut self.next_other }, tile_bytes);
+        let tiles = take(if role == Role::Portable { &mut self.next_other } else { &mut self.next_tiles }, tile_bytes);
         let feature_scales = take(&mut self.next_other, features * 4);
         Ok(Matrix { tiles, tile_bytes, feature_scales, format, encoding, features, inputs, index })
     }
@@ -101,7 +101,9 @@ impl Footprint {
 
     fn largest_tile_bytes(&self) -> usize {
         let projections = self.model.layers.iter().flat_map(|layer| layer.projections());
-        projections.map(|matrix| matrix.tile_bytes).max().unwrap_or(0)
+        let experts = self.model.layers.iter().filter_map(|layer| layer.experts.as_ref());
+        let routed = experts.flat_map(|experts| [&experts.gate_up, &experts.down]);
+        projections.chain(routed).map(|matrix| matrix.tile_bytes).max().unwrap_or(0)
     }
 }
 
@@ -228,13 +230,12 @@ impl Loader for Uploader<'_> {
         let matrix = self.layout.matrix(stack, role)?;
         let mut rows_before = 0;
         for (index, part) in Feed::of(stack, role)?.iter().enumerate() {
-            match role {
-                Role::GateUp => self.tile(&matrix, part, index, 2)?,
-                Role::Projection | Role::DeltaGates => self.tile(&matrix, part, rows_before, 1)?,
-            }
+            // A gate and its up projection alternate, feature by feature.
+            let (second, step) = if role.is_gated() { (index % 2, 2) } else { (0, 1) };
+            self.tile(&matrix, part, rows_before - second * part.rows + second, step)?;
             rows_before += part.rows;
         }
-        if let Some(file) = self.file.as_mut().filter(|_| role != Role::DeltaGates) {
+        if let Some(file) = self.file.as_mut().filter(|_| role != Role::Portable) {
             for start in (0..matrix.tile_bytes).step_by(self.landing.bytes) {
                 let bytes = self.landing.bytes.min(matrix.tile_bytes - start);
                 file.append(self.staging[0].receive(matrix.tiles + start as u64, bytes)?)?;

@@ -53,6 +53,7 @@ fn d3_ultra_nvfp4_loads() {
         gated_attention: true,
         delta_key_heads: 16,
         delta_value_heads: 48,
+        experts: None,
     };
     assert_eq!((model.geometry, model.layers.len(), model.codes()), (expected, 64, 255));
     for (index, layer) in model.layers.iter().enumerate() {

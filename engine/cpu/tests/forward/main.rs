@@ -13,7 +13,7 @@ use hunch_core::tensor::Tensor;
 use hunch_cpu::Cpu;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use random::{CODES, LLAMA, Random, hybrid};
+use random::{CODES, LLAMA, MIXTURE, QWEN, Random, hybrid};
 use std::sync::Arc;
 
 const PRECISIONS: [Precision; 4] = Precision::ALL;
@@ -72,8 +72,9 @@ proptest! {
         layers in prop::sample::select(&["dada", "dad"][..]),
         precision in prop::sample::select(&PRECISIONS[..]),
         (threads, chunks) in (2..5usize, 1..4usize),
+        geometry in prop::sample::select(&[QWEN, MIXTURE][..]),
     ) {
-        let model = hybrid(layers);
+        let model = random::model(geometry, layers, [Format::Fp8, Format::Nvfp4]);
         let mut whole = load(&model, precision, 1, 4096);
         let alone = [whole.run(first.pass()).unwrap(), whole.run(second.pass()).unwrap()].concat();
         let merged = load(&model, precision, threads, 64 * chunks).run(second.append_to(first.pass())).unwrap();

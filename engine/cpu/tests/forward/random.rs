@@ -1,7 +1,7 @@
 //! A small seeded model with every format and kind of layer, in sizes that fill no tile or block evenly.
 
 use hunch_core::formats::{Format, NVFP4_BLOCK, to_bf16, to_e4m3};
-use hunch_core::model::{Attention, CONV_TAPS, DELTA_HEAD, Delta, Geometry, Layer, Mixer, Model};
+use hunch_core::model::{Attention, CONV_TAPS, DELTA_HEAD, Delta, Experts, Geometry, Layer, Mixer, Model, Routing};
 use hunch_core::tensor::{Stack, Tensor};
 
 pub const VOCABULARY: u32 = 50;
@@ -19,10 +19,13 @@ pub const QWEN: Geometry = Geometry {
     gated_attention: true,
     delta_key_heads: 2,
     delta_value_heads: 4,
+    experts: None,
 };
 
 pub const LLAMA: Geometry =
     Geometry { rotary_width: 40, gated_attention: false, delta_key_heads: 0, delta_value_heads: 0, ..QWEN };
+
+pub const MIXTURE: Geometry = Geometry { experts: Some(Routing { experts: 7, chosen: 3, width: 48 }), ..QWEN };
 
 pub struct Random(pub u64);
 
@@ -98,6 +101,11 @@ impl Random {
             mlp_norm: self.norm(hidden),
             gate_up: self.stack(mlp_format, &[intermediate, intermediate], hidden),
             down: self.stack(mlp_format, &[hidden], intermediate),
+            experts: geometry.experts.map(|Routing { experts, width, .. }| Experts {
+                router: self.stack(Format::Bf16, &[experts, 1], hidden),
+                gate_up: self.stack(mlp_format, &vec![width; 2 * experts], hidden),
+                down: self.stack(mlp_format, &vec![hidden; experts], width),
+            }),
         }
     }
 }

@@ -3,7 +3,7 @@
 use crate::suite::Encoding;
 use crate::weights::Matrix;
 use hunch_core::formats::Format;
-use hunch_core::model::{DELTA_HEAD, Geometry};
+use hunch_core::model::{DELTA_HEAD, Experts, Geometry, Routing};
 use hunch_core::pass::{Mask, Pass};
 use hunch_core::plan::Panel;
 
@@ -44,6 +44,14 @@ impl Cost {
 
     pub(super) fn project_add(rows: usize, matrix: &Matrix) -> Self {
         Self::gemm(rows, matrix, matrix.features, 2 * matrix.features * BF16_BYTES)
+    }
+
+    /// With the router and the shared expert's `down`, and as many experts as the rows could choose.
+    pub(super) fn experts(g: &Geometry, rows: usize, experts: &Experts<Matrix>, shared_down: &Matrix) -> Self {
+        let Routing { experts: count, chosen, width } = g.experts.expect("experts have a routing");
+        let weights = (experts.gate_up.tile_bytes + experts.down.tile_bytes) / count * count.min(rows * chosen);
+        let bytes = weights + experts.router.tile_bytes + shared_down.tile_bytes + 3 * rows * g.hidden * BF16_BYTES;
+        Self::new(bytes, 2 * rows * g.hidden * (3 * chosen * width + count + g.intermediate))
     }
 
     fn gemm(rows: usize, matrix: &Matrix, features: usize, output_bytes: usize) -> Self {
@@ -110,6 +118,7 @@ mod tests {
         gated_attention: true,
         delta_key_heads: 2,
         delta_value_heads: 4,
+        experts: None,
     };
 
     #[test]

@@ -35,11 +35,12 @@ enum Operation {
     Out,
     GateUp,
     Down,
+    Experts,
     GatherReads,
     Logits,
 }
 
-const OPERATIONS: [(Operation, &str); 12] = [
+const OPERATIONS: [(Operation, &str); 13] = [
     (Operation::Embed, "embed"),
     (Operation::Norm, "norm"),
     (Operation::DeltaIn, "delta_in"),
@@ -50,6 +51,7 @@ const OPERATIONS: [(Operation, &str); 12] = [
     (Operation::Out, "out"),
     (Operation::GateUp, "gate_up"),
     (Operation::Down, "down"),
+    (Operation::Experts, "experts"),
     (Operation::GatherReads, "gather_reads"),
     (Operation::Logits, "logits"),
 ];

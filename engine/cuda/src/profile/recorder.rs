@@ -6,7 +6,7 @@ use crate::weights::{Matrix, Vector};
 use hunch_core::Result;
 use hunch_core::backend::{Backend, Buffer};
 use hunch_core::forward::Forward;
-use hunch_core::model::{Attention, Delta, Mixer};
+use hunch_core::model::{Attention, Delta, Experts, Mixer};
 use hunch_core::pass::Pass;
 use hunch_core::plan::{Panel, Plan};
 use hunch_core::tensor::Tensor;
@@ -144,6 +144,18 @@ impl Backend for Recorder<'_> {
         let what = (self.role(matrix), Cost::project_add(panel.rows.len(), matrix));
         let (panel, matrix) = (panel.clone(), *matrix);
         self.call(work, what, move |on, work| on.project_add(work, &panel, &matrix))
+    }
+
+    fn add_experts(
+        &mut self,
+        work: &mut Recording,
+        panel: &Panel,
+        experts: &Experts<Matrix>,
+        shared_down: &Matrix,
+    ) -> Result<()> {
+        let what = (Operation::Experts, Cost::experts(&self.cuda.geometry, panel.rows.len(), experts, shared_down));
+        let (panel, experts, shared_down) = (panel.clone(), experts.clone(), *shared_down);
+        self.call(work, what, move |on, work| on.add_experts(work, &panel, &experts, &shared_down))
     }
 
     fn gather_reads(&mut self, work: &mut Recording) -> Result<()> {
