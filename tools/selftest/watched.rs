@@ -2,6 +2,7 @@
 
 use hunch_core::Result;
 use hunch_core::backend::{Backend, Buffer};
+use hunch_core::joint::Joint;
 use hunch_core::model::{Attention, DELTA_HEAD, Delta, Experts, Geometry};
 use hunch_core::plan::{Panel, Plan};
 use hunch_core::tensor::Tensor;
@@ -167,6 +168,15 @@ impl<B: Backend, W: Watcher<B>> Backend for Watched<'_, B, W> {
 
     fn logits(&mut self, (work, _): &mut Self::Work, norm: &B::Vector, head: &B::Vector) -> Result<Vec<f32>> {
         self.backend.logits(work, norm, head)
+    }
+
+    fn joint_logits(
+        &mut self,
+        (work, _): &mut Self::Work,
+        norm: &B::Vector,
+        joint: &Joint<B::Matrix, B::Vector>,
+    ) -> Result<Vec<f32>> {
+        self.backend.joint_logits(work, norm, joint)
     }
 
     fn end_step(&mut self, (work, _): &mut Self::Work) -> Result<()> {

@@ -17,7 +17,7 @@ pub use recipe::Formats;
 use anyhow::{Context, Result, ensure};
 use hunch_checkpoint::{Architecture, Backbone, LayerKind, Pipeline, Stored, Tensors, Tokenizer};
 use hunch_core::family::single_token_codes;
-use hunch_core::model::{Geometry, Model};
+use hunch_core::model::{Geometry, Head, Model};
 use preset::{Like, Preset};
 use rayon::prelude::*;
 use recipe::Recipe;
@@ -97,5 +97,5 @@ pub fn random_model(
     });
     let model = architecture.assemble(&Tensors::new("the random model", stored.collect::<Vec<_>>()))?;
     let head = recipe.readout(codes).values(0..codes);
-    Ok(Model { head: head.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect(), ..model })
+    Ok(Model { head: Head::Codes(head.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()), ..model })
 }

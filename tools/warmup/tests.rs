@@ -40,7 +40,7 @@ struct Scripted {
 
 impl Runner for Scripted {
     fn run(&mut self, pass: Pass) -> hunch_core::Result<Vec<f32>> {
-        Ok(self.rows.by_ref().take(pass.reads().len()).collect::<hunch_core::Result<Vec<_>>>()?.concat())
+        Ok(self.rows.by_ref().take(pass.outputs()).collect::<hunch_core::Result<Vec<_>>>()?.concat())
     }
 }
 

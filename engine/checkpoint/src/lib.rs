@@ -5,6 +5,7 @@
 mod config;
 mod decision;
 mod files;
+pub mod joint;
 pub mod sha256;
 mod shard;
 mod tensors;
@@ -24,7 +25,7 @@ use anyhow::{Context, Result, bail, ensure};
 use config::Config;
 use decision::Decision;
 use hunch_core::family::{Family, single_token_codes};
-use hunch_core::model::Model;
+use hunch_core::model::{Head, Model};
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::Instant;
@@ -100,14 +101,15 @@ impl Opening {
         let (mut model, mut tokenizer) = (architecture.assemble(&tensors)?, Pending::Building(building));
 
         let family = if let Some(decision) = decision {
-            model.head = decision.readout(dir, architecture.geometry.hidden)?;
+            model.head = Head::Codes(decision.readout(dir, architecture.geometry.hidden)?);
             decision.family
         } else {
             // A chat model's head is the rows of its codes' tokens.
             let built = tokenizer.wait()?;
             let (codes, tokens): (Vec<_>, Vec<_>) = single_token_codes(&built.0).into_iter().unzip();
             ensure!(codes.len() >= 2, "tokenizer.json has no single tokens for the option codes A to Z");
-            model.head = weights::lm_head_rows(&tensors, &model.embedding, config.tied_embedding, &tokens)?;
+            model.head =
+                Head::Codes(weights::lm_head_rows(&tensors, &model.embedding, config.tied_embedding, &tokens)?);
             tokenizer = Pending::Built(Box::new(built));
             Family::chat(codes, config.max_positions)
         };

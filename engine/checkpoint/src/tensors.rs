@@ -96,7 +96,7 @@ impl Tensors {
             _ => bail!("{name} in {file} is {dtype}, but only BF16 and F32 are supported there"),
         };
         let (values, block_scales) = (self.bytes(name, *dtype, shape)?, Vec::new().into());
-        let (rows, columns) = (shape[0], shape[1..].iter().product());
+        let (rows, columns) = (shape.iter().take(1).product(), shape.iter().skip(1).product());
         Ok(Tensor { name: name.into(), rows, columns, format, values, block_scales, scale: 1.0 })
     }
 

@@ -2,7 +2,7 @@
 
 use crate::{Architecture, Backbone, LayerKind, Tensors};
 use anyhow::{Context, Result, bail, ensure};
-use hunch_core::model::{Attention, CONV_TAPS, DELTA_HEAD, Delta, Experts, Layer, Mixer, Model, Routing};
+use hunch_core::model::{Attention, CONV_TAPS, DELTA_HEAD, Delta, Experts, Head, Layer, Mixer, Model, Routing};
 use hunch_core::tensor::{Stack, Tensor};
 use rayon::prelude::*;
 
@@ -37,7 +37,7 @@ impl Architecture {
             embedding,
             layers,
             final_norm: top.norm("norm", hidden)?,
-            head: Vec::new(),
+            head: Head::Codes(Vec::new()),
         })
     }
 }

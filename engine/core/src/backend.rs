@@ -1,6 +1,7 @@
 //! What the forward asks of a device.
 
 use crate::forward::Forward;
+use crate::joint::Joint;
 use crate::model::{Attention, Delta, Experts};
 use crate::pack::{Move, PackLayout};
 use crate::plan::{Panel, Plan};
@@ -130,6 +131,16 @@ pub trait Backend {
     /// `head · (rms(Residual) * norm)` of the gathered rows, `[reads, codes]`. Waits for the pass.
     fn logits(&mut self, work: &mut Self::Work, norm: &Self::Vector, head: &Self::Vector) -> Result<Vec<f32>>;
 
+    /// The joint head's logit for each option, from `rms(Residual) * norm` of every row. Waits for the pass.
+    ///
+    /// It may overwrite every buffer.
+    fn joint_logits(
+        &mut self,
+        work: &mut Self::Work,
+        norm: &Self::Vector,
+        joint: &Joint<Self::Matrix, Self::Vector>,
+    ) -> Result<Vec<f32>>;
+
     /// Ends a step. A back end that queues work bounds its queue here.
     fn end_step(&mut self, _work: &mut Self::Work) -> Result<()> {
         Ok(())
@@ -144,7 +155,7 @@ pub trait Backend {
 #[derive(Clone, Copy, Debug)]
 pub struct Room {
     pub panel_rows: usize,
-    /// The most rows that a pass may read.
+    /// The most outputs that a merged pass may have.
     pub reads: usize,
     /// The most segments with several children that one panel may have.
     pub forks: usize,

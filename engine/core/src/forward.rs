@@ -1,7 +1,8 @@
 //! The forward pass, written once for every back end: layer by layer, a panel at a time.
 
 use crate::backend::{Backend, Room};
-use crate::model::{Layer, Mixer, Model};
+use crate::joint;
+use crate::model::{Head, Layer, Mixer, Model};
 use crate::pack::Move;
 use crate::pass::Pass;
 use crate::plan::{Panel, Plan};
@@ -48,7 +49,7 @@ pub struct Forward<B: Backend> {
 
 /// Runs whole passes, for callers that do not care on which back end.
 pub trait Runner: Send + Any {
-    /// The logits of the rows read, `[reads, codes]`.
+    /// The logits, `[outputs, codes]`.
     fn run(&mut self, pass: Pass) -> Result<Vec<f32>>;
 }
 
@@ -138,15 +139,20 @@ impl<B: Backend> Forward<B> {
         if let Some(token) = pass.tokens().iter().find(|&&token| token as usize >= vocabulary) {
             return Err(Error(format!("the tokenizer gave id {token}, but the embedding has only {vocabulary} rows")));
         }
-        if pass.reads().is_empty() {
-            return Err(Error("the pass reads no row".into()));
+        match self.model.head {
+            Head::Joint(_) => joint::check(&pass)?,
+            Head::Codes(_) if !pass.joint_reads().is_empty() => {
+                return Err(Error("the pass has fields, but this model has no joint head".into()));
+            }
+            Head::Codes(_) if pass.reads().is_empty() => return Err(Error("the pass reads no row".into())),
+            Head::Codes(_) => {}
         }
         let plan = Arc::new(Plan::new(pass, self.backend.panel_rows()));
         let steps = self.steps(&plan).into_iter();
         Ok(PassState { work: self.backend.begin(&plan)?, plan, steps })
     }
 
-    /// Runs or enqueues the next step. After the last, returns the logits, `[reads, codes]`.
+    /// Runs or enqueues the next step. After the last, returns the logits, `[outputs, codes]`.
     pub fn step(&mut self, state: &mut PassState<B>) -> Result<Option<Vec<f32>>> {
         if let Some(layer) = state.next_layer() {
             let attends = |layer: &Layer<_, _>| matches!(layer.mixer, Mixer::Attention(_));
@@ -156,7 +162,10 @@ impl<B: Backend> Forward<B> {
         }
         let PassState { plan, work, steps } = state;
         let Some(step) = steps.next() else {
-            return self.backend.logits(work, &self.model.final_norm, &self.model.head).map(Some);
+            return match &self.model.head {
+                Head::Codes(rows) => self.backend.logits(work, &self.model.final_norm, rows).map(Some),
+                Head::Joint(joint) => self.backend.joint_logits(work, &self.model.final_norm, joint).map(Some),
+            };
         };
         match step {
             Step::Embed { panel } => self.backend.embed(work, &plan.panels[panel], &self.model.embedding)?,
@@ -170,23 +179,23 @@ impl<B: Backend> Forward<B> {
     }
 
     fn steps(&self, plan: &Plan) -> Vec<Step> {
-        let panels = 0..plan.panels.len();
+        let (panels, reads_every_row) = (0..plan.panels.len(), self.model.head.joint().is_some());
         let mut steps: Vec<_> = panels.clone().map(|panel| Step::Embed { panel }).collect();
         for (layer, weights) in self.model.layers.iter().enumerate() {
             let attends = matches!(weights.mixer, Mixer::Attention(_));
-            let is_last = layer + 1 == self.model.layers.len();
-            let keys_stored = attends && (is_last || panels.len() > 1);
+            let only_reads = attends && !reads_every_row && layer + 1 == self.model.layers.len();
+            let keys_stored = only_reads || (attends && panels.len() > 1);
             if keys_stored {
                 steps.extend(panels.clone().map(|panel| Step::Keys { layer, panel }));
             }
-            if attends && is_last {
+            if only_reads {
                 steps.push(Step::GatherReads);
                 steps.extend((0..plan.read_panels.len()).map(|panel| Step::ReadLayer { layer, panel }));
                 return steps;
             }
             steps.extend(panels.clone().map(|panel| Step::Layer { layer, panel, keys_stored }));
         }
-        steps.push(Step::GatherReads);
+        steps.extend((!reads_every_row).then_some(Step::GatherReads));
         steps
     }
 

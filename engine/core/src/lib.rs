@@ -11,6 +11,7 @@ pub mod backend;
 pub mod family;
 pub mod formats;
 pub mod forward;
+pub mod joint;
 pub mod json;
 pub mod model;
 pub mod pack;

@@ -1,8 +1,9 @@
 //! A backbone's shape and weights. `M` and `V` are a back end's matrices and vectors.
 
 use crate::Result;
+use crate::joint::Joint;
 use crate::tensor::{Stack, Tensor};
-use alloc::vec::Vec;
+use alloc::{boxed::Box, vec::Vec};
 use core::ops::Range;
 
 /// Width of a DeltaNet key or value head.
@@ -75,8 +76,24 @@ pub struct Model<M = Stack, V = Vec<f32>> {
     pub embedding: Tensor,
     pub layers: Vec<Layer<M, V>>,
     pub final_norm: V,
+    pub head: Head<M, V>,
+}
+
+/// What turns the rows, after the final norm, into logits.
+#[derive(Clone)]
+pub enum Head<M = Stack, V = Vec<f32>> {
     /// `[codes, hidden]`: a read row's logits are its products with these rows.
-    pub head: V,
+    Codes(V),
+    Joint(Box<Joint<M, V>>),
+}
+
+impl<M, V> Head<M, V> {
+    pub fn joint(&self) -> Option<&Joint<M, V>> {
+        match self {
+            Self::Codes(_) => None,
+            Self::Joint(joint) => Some(joint),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -167,7 +184,10 @@ impl Model {
             embedding: self.embedding.clone(),
             layers: self.layers.iter().map(|layer| layer.load(to)).collect::<Result<_>>()?,
             final_norm: to.vector(&self.final_norm)?,
-            head: to.vector(&self.head)?,
+            head: match &self.head {
+                Head::Codes(rows) => Head::Codes(to.vector(rows)?),
+                Head::Joint(joint) => Head::Joint(Box::new(joint.load(to)?)),
+            },
         })
     }
 
@@ -182,9 +202,12 @@ impl Model {
         model
     }
 
-    /// Logits that each read row gets.
+    /// Logits for each of a pass's outputs.
     pub fn codes(&self) -> usize {
-        self.head.len() / self.geometry.hidden
+        match &self.head {
+            Head::Codes(rows) => rows.len() / self.geometry.hidden,
+            Head::Joint(_) => 1,
+        }
     }
 
     /// Whether any projection is FP8 or NVFP4. If none is, every precision is `exact`.

@@ -25,11 +25,28 @@ pub struct Segment {
     pub position: usize,
 }
 
+/// A question as the joint head reads it. Rows count from the segment's start, and no range is empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Field {
+    /// The row of the type embedding: 0 for noul, 1 for choice and 2 for score.
+    pub kind: usize,
+    pub question: Range<usize>,
+    pub options: Vec<Range<usize>>,
+}
+
+/// A segment that the joint head reads whole.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JointRead {
+    pub segment: usize,
+    pub fields: Vec<Field>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pass {
     tokens: Vec<u32>,
     segments: Vec<Segment>,
     reads: Vec<usize>,
+    joint_reads: Vec<JointRead>,
     stores: Option<Pack>,
 }
 
@@ -62,6 +79,8 @@ impl Pass {
         let moved = |row: usize| first_row + row - left_out_rows;
         self.tokens.extend(&other.tokens[left_out_rows..]);
         self.reads.extend(other.reads.iter().map(|&row| moved(row)));
+        let moved_read = |read: &JointRead| JointRead { segment: first + read.segment - left_out, ..read.clone() };
+        self.joint_reads.extend(other.joint_reads.iter().map(moved_read));
         self.segments.extend(other.segments[left_out..].iter().map(|segment| Segment {
             rows: moved(segment.rows.start)..moved(segment.rows.end),
             parent: segment.parent.and_then(|parent| Some(first + parent.checked_sub(left_out)?)),
@@ -75,9 +94,23 @@ impl Pass {
         self.stores
     }
 
-    /// Asks for the logits of a segment's last row. They come back in the order they were asked for.
+    /// Asks for the logits of the row `offset` rows into a segment. They come back in the order they were asked for.
+    ///
+    /// # Panics
+    /// If the segment has no such row.
+    pub fn read(&mut self, segment: usize, offset: usize) {
+        let rows = &self.segments[segment].rows;
+        assert!(offset < rows.len(), "a segment of {} rows has no row {offset}", rows.len());
+        self.reads.push(rows.start + offset);
+    }
+
     pub fn read_last(&mut self, segment: usize) {
-        self.reads.push(self.segments[segment].rows.end - 1);
+        self.read(segment, self.segments[segment].rows.len() - 1);
+    }
+
+    /// Asks the joint head for a logit an option, in the order given. The segment has no parent and no pack.
+    pub fn read_jointly(&mut self, segment: usize, fields: Vec<Field>) {
+        self.joint_reads.push(JointRead { segment, fields });
     }
 
     pub fn tokens(&self) -> &[u32] {
@@ -90,6 +123,19 @@ impl Pass {
 
     pub fn reads(&self) -> &[usize] {
         &self.reads
+    }
+
+    pub fn joint_reads(&self) -> &[JointRead] {
+        &self.joint_reads
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+        self.joint_reads.iter().flat_map(|read| &read.fields)
+    }
+
+    /// How many rows of logits it gives: one for each row that is read, or for each option of its fields.
+    pub fn outputs(&self) -> usize {
+        self.reads.len() + self.fields().map(|field| field.options.len()).sum::<usize>()
     }
 
     /// `segment` and its ancestors, the root first.

@@ -176,7 +176,7 @@ fn norm_and_rotate(head: &mut [f32], norm: Option<&[f32]>, epsilon: f32, turn: &
 
 /// The softmax of `scores * scale` down each lane.
 #[inline(always)]
-fn softmax(scores: &mut [Lanes], scale: f32) {
+pub fn softmax(scores: &mut [Lanes], scale: f32) {
     let mut largest = [f32::NEG_INFINITY; LANES];
     for score in &*scores {
         for (largest, score) in largest.iter_mut().zip(score.0) {

@@ -3,6 +3,7 @@
 use crate::attention::{Context, Seen};
 use crate::delta::{Inputs, Recurrence};
 use crate::gemm::{Gemm, Tile};
+use crate::joint::Scorer;
 use crate::math::{dot, rms_norm};
 use crate::packs::Packs;
 use crate::rows::Rows;
@@ -10,6 +11,7 @@ use crate::simd::{Lanes, Simd};
 use hunch_core::backend::{Backend, Buffer, Room};
 use hunch_core::formats::Precision;
 use hunch_core::forward::Forward;
+use hunch_core::joint::Joint;
 use hunch_core::model::{Attention, DELTA_HEAD, Delta, Experts, Geometry};
 use hunch_core::pack::Move;
 use hunch_core::plan::{Panel, Plan};
@@ -292,6 +294,19 @@ impl Backend for Cpu {
             });
         });
         Ok(logits.values)
+    }
+
+    fn joint_logits(&mut self, work: &mut Work, norm: &Vec<f32>, joint: &Joint) -> Result<Vec<f32>> {
+        let (pass, mut scorer) = (&work.plan.pass, Scorer { joint, simd: self.simd, gemm: &mut self.gemm });
+        let logits = pass.joint_reads().iter().flat_map(|read| {
+            let own = pass.segments()[read.segment].rows.clone();
+            let rows = Rows::from_fn(own.len(), self.geometry.hidden, |index, row| {
+                row.copy_from_slice(work.residual.row(own.start + index));
+                rms_norm(row, norm, self.geometry.norm_epsilon);
+            });
+            scorer.logits(rows, &pass.tokens()[own], &read.fields)
+        });
+        Ok(self.pool.install(|| logits.collect()))
     }
 
     fn inspect(&mut self, work: &Work, panel: &Panel, buffer: Buffer, width: usize) -> Result<Option<Vec<f32>>> {

@@ -8,6 +8,7 @@ mod backend;
 mod delta;
 mod experts;
 mod gemm;
+mod joint;
 mod math;
 mod packs;
 mod requantize;

@@ -14,6 +14,13 @@ impl Rows {
         Self { values: vec![0.0; rows * width], width }
     }
 
+    /// `fill` is handed each row as zeros.
+    pub fn from_fn(rows: usize, width: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Self {
+        let mut this = Self::zeros(rows, width);
+        this.fill(0..rows, fill);
+        this
+    }
+
     /// Keeps the allocation, and the values too if the shape is the same.
     pub fn reshape(&mut self, rows: usize, width: usize) {
         self.values.resize(rows * width, 0.0);

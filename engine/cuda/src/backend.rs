@@ -10,6 +10,7 @@ use crate::tuning::Tuning;
 use crate::weights::{Matrix, Vector, Weights};
 use crate::{Card, Encoding, Suite};
 use hunch_core::backend::{Backend, Buffer, Room};
+use hunch_core::joint::Joint;
 use hunch_core::model::{Attention, Delta, Experts, Geometry, Model};
 use hunch_core::pack::Move;
 use hunch_core::plan::{Panel, Plan};
@@ -420,6 +421,10 @@ impl Backend for Cuda {
         let grid = [reads, self.codes.div_ceil(ITEM_WARPS as usize)];
         self.context.launch(&self.kernels.readout, grid, ITEM_THREADS, params)?;
         self.context.read(logits, reads * self.codes)
+    }
+
+    fn joint_logits(&mut self, _: &mut Work, _: &Vector, _: &Joint<Matrix, Vector>) -> Result<Vec<f32>> {
+        unreachable!("support::check refuses a joint head")
     }
 
     /// A long pass keeps at most two steps queued, so that another pass need not wait long to start.

@@ -17,6 +17,9 @@ fn obstacle(model: &Model) -> Option<String> {
     if !g.gated_attention {
         return Some("the kernels are for the Qwen3.5 architecture, and Llama runs on the CPU only".into());
     }
+    if model.head.joint().is_some() {
+        return Some("a joint head runs on the CPU only".into());
+    }
     if (g.head_width, g.rotary_width) != (ATTENTION_HEAD as usize, ATTENTION_ROTARY as usize) {
         return Some(format!(
             "its attention heads are {} wide and rotate {}, not {ATTENTION_HEAD} and {ATTENTION_ROTARY}",

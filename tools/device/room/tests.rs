@@ -6,7 +6,7 @@ use crate::synth::{Formats, QWEN_27B, random_model};
 use clap::Parser;
 use hunch_checkpoint::LayerKind::{Attention, Delta};
 use hunch_core::formats::Format;
-use hunch_core::model::{CONV_TAPS, Geometry, Mixer};
+use hunch_core::model::{CONV_TAPS, Geometry, Head, Mixer};
 use hunch_core::tensor::{Stack, Tensor};
 use hunch_cuda::Card;
 
@@ -37,7 +37,7 @@ fn d3_ultra_nvfp4() -> Model {
         (layer.mixer_norm, layer.mlp_norm) = (vec![0.0; g.hidden], vec![0.0; g.hidden]);
     }
     let layers = (0..64).map(|index| model.layers[usize::from(index % 4 == 3)].clone()).collect();
-    Model { geometry: g, layers, head: vec![0.0; 255 * g.hidden], ..model }
+    Model { geometry: g, layers, head: Head::Codes(vec![0.0; 255 * g.hidden]), ..model }
 }
 
 #[derive(Parser)]

@@ -162,7 +162,7 @@ fn is_refused_or_sound(opened: anyhow::Result<Checkpoint>) {
         assert_eq!(tensor.values.len(), tensor.rows * tensor.row_bytes());
         tensor.decode_row(tensor.rows - 1, &mut vec![0.0; tensor.columns]);
     }
-    assert_eq!(model.head.len(), family.codes.len() * model.geometry.hidden);
+    assert_eq!(model.codes(), family.codes.len());
     let request = br#"{"state": "AB \u00e9", "questions": {"q": {"type": "noul", "instructions": "On?"}}}"#;
     let (request, limits) = (Request::parse(request, "").unwrap(), Limits::new(&family, None).unwrap());
     if let Ok(prompt) = family.prompt(&request, &tokenizer, SpecialTokens::Text, limits) {

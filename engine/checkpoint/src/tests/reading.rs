@@ -3,11 +3,16 @@
 use super::fixture::{Entry, Folder, INDEX, bf16};
 use crate::Checkpoint;
 use hunch_core::family::{AttentionMode, SpecialTokens, Template, Tokenizer as _};
-use hunch_core::model::Mixer;
+use hunch_core::model::{Head, Mixer, Model};
 use hunch_core::tensor::Stack;
 use serde_json::{Value, json};
 
 const SMALL: f32 = 1.0 / 1024.0;
+
+fn code_rows(model: &Model) -> Vec<f32> {
+    let Head::Codes(rows) = &model.head else { panic!("the head is joint") };
+    rows.clone()
+}
 
 fn first_row(stack: &Stack) -> Vec<f32> {
     let mut row = vec![0.0; stack.inputs()];
@@ -43,7 +48,7 @@ fn a_d3_folder_gives_the_weights_that_it_stores() {
     let blocks = [[1.5, -6.0].repeat(8), vec![0.0; 16], [336.0, -1344.0].repeat(8)];
     assert_eq!(first_row(&model.layers[0].down), blocks.concat());
     assert_eq!(first_row(&model.layers[1].mixer_output), [-0.5; 32]);
-    assert_eq!((model.head.clone(), model.codes()), (vec![0.1; 96], 3));
+    assert_eq!((code_rows(&model), model.codes()), (vec![0.1; 96], 3));
     assert_eq!(
         (model.geometry.rotary_width, model.geometry.rope_theta, model.geometry.gated_attention),
         (4, 1e7, true)
@@ -59,13 +64,13 @@ fn a_llama_folder_is_the_chat_demo_read_at_its_lm_head() {
     let Checkpoint { model, family, .. } = folder.open().unwrap();
     assert!(family.is_demo() && family.attention == AttentionMode::Causal && !model.geometry.gated_attention);
     assert_eq!((family.codes.len(), family.codes[26].as_str()), (27, "AB"));
-    assert_eq!((model.final_norm[0], model.head[0], model.geometry.rotary_width), (SMALL, SMALL, 16));
+    assert_eq!((model.final_norm[0], code_rows(&model)[0], model.geometry.rotary_width), (SMALL, SMALL, 16));
 
     // Each row of this head holds its own token id.
     let rows: Vec<u8> = (0..264u16).flat_map(|id| bf16(id.into()).repeat(32)).collect();
     folder.tensors.insert("lm_head.weight".into(), Entry::new("model.safetensors", "BF16", &[264, 32], &rows));
     folder.set("config.json/tie_word_embeddings", false.into());
-    let head = folder.open().unwrap().model.head;
+    let head = code_rows(&folder.open().unwrap().model);
     assert_eq!([0, 25, 26].map(|code| head[code * 32]), [65.0, 90.0, 256.0]);
 }
 
@@ -110,7 +115,7 @@ fn optional_settings_are_followed() {
     let Checkpoint { model, family, synthetic, .. } = folder.open().unwrap();
     assert!(synthetic && matches!(model.layers[0].mixer, Mixer::Delta(_)));
     assert_eq!((family.attention, family.context_tokens), (AttentionMode::Causal, 1000));
-    assert_eq!((family.temperature.for_questions(1), model.head[0]), (0.5, 205.0 / 2048.0));
+    assert_eq!((family.temperature.for_questions(1), code_rows(&model)[0]), (0.5, 205.0 / 2048.0));
 }
 
 #[test]

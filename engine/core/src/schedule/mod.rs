@@ -11,6 +11,7 @@ use crate::Result;
 use crate::answer::check_finite;
 use crate::backend::Room;
 use crate::forward::{Paused, Stepper};
+use crate::joint::MOST_FIELDS;
 use crate::pack::{Move, Pack};
 use crate::pass::{Mask, Pass};
 use crate::plan::CHUNK_ROWS;
@@ -204,12 +205,7 @@ impl Scheduler {
                 break;
             }
             let rows = merged.tokens().len() - run.passes[0].tokens().len();
-            run.members.push(Member {
-                id: Some(*id),
-                reads: pass.reads().len(),
-                rows,
-                pack: held.map(|_| PackUse::Held),
-            });
+            run.members.push(Member { id: Some(*id), reads: pass.outputs(), rows, pack: held.map(|_| PackUse::Held) });
             run.packs.extend(held);
             run.passes[0] = merged;
             self.waiting.remove(behind);
@@ -224,7 +220,8 @@ impl Scheduler {
         pass.segments().iter().filter_map(|segment| segment.parent).for_each(|parent| children[parent] += 1);
         let chunks: usize = pass.segments().iter().map(|segment| segment.rows.len().div_ceil(CHUNK_ROWS)).sum();
         chunks * CHUNK_ROWS <= self.room.panel_rows
-            && pass.reads().len() <= self.room.reads
+            && pass.outputs() <= self.room.reads
+            && pass.fields().count() <= MOST_FIELDS
             && children.iter().filter(|&&children| children > 1).count() <= self.room.forks
     }
 
@@ -247,7 +244,7 @@ impl Scheduler {
             pass.append(whole, held);
             pass
         }));
-        let reads = job.passes.iter().map(|pass| pass.reads().len()).sum();
+        let reads = job.passes.iter().map(Pass::outputs).sum();
         let rows = run.passes.iter().map(|pass| pass.tokens().len()).sum();
         run.members.push(Member { id: Some(id), reads, rows, pack });
         run

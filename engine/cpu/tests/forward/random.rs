@@ -1,7 +1,9 @@
 //! A small seeded model with every format and kind of layer, in sizes that fill no tile or block evenly.
 
 use hunch_core::formats::{Format, NVFP4_BLOCK, to_bf16, to_e4m3};
-use hunch_core::model::{Attention, CONV_TAPS, DELTA_HEAD, Delta, Experts, Geometry, Layer, Mixer, Model, Routing};
+use hunch_core::model::{
+    Attention, CONV_TAPS, DELTA_HEAD, Delta, Experts, Geometry, Head, Layer, Mixer, Model, Routing,
+};
 use hunch_core::tensor::{Stack, Tensor};
 
 pub const VOCABULARY: u32 = 50;
@@ -118,7 +120,7 @@ pub fn model(geometry: Geometry, layers: &str, mixer_and_mlp: [Format; 2]) -> Mo
         embedding: random.tensor(Format::Bf16, VOCABULARY as usize, geometry.hidden),
         layers: layers.chars().map(|kind| random.layer(geometry, kind, mixer_and_mlp)).collect(),
         final_norm: random.norm(geometry.hidden),
-        head: random.uniform(CODES * geometry.hidden, -0.2, 0.2),
+        head: Head::Codes(random.uniform(CODES * geometry.hidden, -0.2, 0.2)),
     }
 }
 

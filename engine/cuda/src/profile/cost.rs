@@ -3,6 +3,7 @@
 use crate::suite::Encoding;
 use crate::weights::Matrix;
 use hunch_core::formats::Format;
+use hunch_core::joint::Sizes;
 use hunch_core::model::{DELTA_HEAD, Experts, Geometry, Routing};
 use hunch_core::pass::{Mask, Pass};
 use hunch_core::plan::Panel;
@@ -93,6 +94,23 @@ impl Cost {
 
     pub(super) fn logits(g: &Geometry, reads: usize, codes: usize) -> Self {
         Self::new(g.hidden * (codes * size_of::<f32>() + reads * BF16_BYTES), 0)
+    }
+
+    /// Each weight and each row of the residual is read once.
+    pub(super) fn joint(sizes: Sizes, pass: &Pass) -> Self {
+        let Sizes { hidden, width, evidence_layers, field_layers, feedforward, .. } = sizes;
+        // The weights that a row, an option and a field meet.
+        let of_row = width * (hidden + (evidence_layers + field_layers) * 2 * width);
+        let of_option = width * (2 * hidden + evidence_layers * 2 * (width + feedforward) + 4 * width);
+        let of_field = width * (3 * hidden + field_layers * (6 * width + 2 * feedforward));
+        let products = pass.joint_reads().iter().map(|read| {
+            let (rows, fields) = (pass.segments()[read.segment].rows.len(), read.fields.len());
+            let options: usize = read.fields.iter().map(|field| field.options.len()).sum();
+            let pairs = evidence_layers * options * rows + field_layers * fields * (rows + fields);
+            rows * of_row + options * of_option + fields * of_field + 2 * pairs * width
+        });
+        let values = of_row + of_option + of_field + pass.tokens().len() * hidden;
+        Self::new(values * BF16_BYTES, 2 * products.sum::<usize>())
     }
 }
 

@@ -6,6 +6,7 @@ use crate::weights::{Matrix, Vector};
 use hunch_core::Result;
 use hunch_core::backend::{Backend, Buffer};
 use hunch_core::forward::Forward;
+use hunch_core::joint::Joint;
 use hunch_core::model::{Attention, Delta, Experts, Mixer};
 use hunch_core::pass::Pass;
 use hunch_core::plan::{Panel, Plan};
@@ -167,6 +168,14 @@ impl Backend for Recorder<'_> {
         let (logits, reads) = (self.cuda.logits(&mut work.work, norm, head)?, work.plan.pass.reads().len());
         let (cost, norm, head) = (Cost::logits(&self.cuda.geometry, reads, logits.len() / reads), *norm, *head);
         let run: Run = Box::new(move |on, work| on.logits(work, &norm, &head).map(drop));
+        self.calls.push(Call { operation: Operation::Logits, cost, run });
+        Ok(logits)
+    }
+
+    fn joint_logits(&mut self, work: &mut Recording, norm: &Vector, joint: &Joint<Matrix, Vector>) -> Result<Vec<f32>> {
+        let logits = self.cuda.joint_logits(&mut work.work, norm, joint)?;
+        let (cost, norm, joint) = (Cost::joint(joint.sizes, &work.plan.pass), *norm, joint.clone());
+        let run: Run = Box::new(move |on, work| on.joint_logits(work, &norm, &joint).map(drop));
         self.calls.push(Call { operation: Operation::Logits, cost, run });
         Ok(logits)
     }
