@@ -1,15 +1,15 @@
 //! The JSON files that describe a synthetic checkpoint, to hunch and to transformers.
 
-use super::plan::{Plan, Planned};
-use super::preset::{Preset, Vision};
+use super::plan::{Plan, TERN_HEAD_FILE};
+use super::planned::Planned;
+use super::preset::{Layout, Preset, Shards, Vision};
 use hunch_checkpoint::{Architecture, Dtype, SYNTHETIC_MARKER};
-use hunch_core::family::{Family, Template};
 use hunch_core::formats::NVFP4_BLOCK;
-use hunch_core::model::{CONV_TAPS, DELTA_HEAD};
+use hunch_core::model::{CONV_TAPS, DELTA_HEAD, Routing};
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
 
-fn file(value: &Value) -> Vec<u8> {
+pub fn file(value: &Value) -> Vec<u8> {
     format!("{value:#}\n").into_bytes()
 }
 
@@ -26,7 +26,7 @@ fn short(value: f32) -> Option<f64> {
 /// `config.json`.
 pub fn config(preset: &Preset, plan: &Plan, seed: u64) -> Vec<u8> {
     let Architecture { geometry, layers, vocabulary, .. } = &preset.architecture;
-    let shared = json!({"dtype": "bfloat16", "tie_word_embeddings": !preset.is_quantized()});
+    let shared = json!({"dtype": "bfloat16", "tie_word_embeddings": preset.tied_embedding});
     let sizes = json!({
         "attention_bias": false,
         "head_dim": geometry.head_width,
@@ -41,15 +41,15 @@ pub fn config(preset: &Preset, plan: &Plan, seed: u64) -> Vec<u8> {
         "vocab_size": vocabulary,
     });
     let sizes = merged(sizes, shared.clone());
-    let top = merged(json!({SYNTHETIC_MARKER: {"like": preset.like.name(), "seed": seed}}), shared);
-    let Some(vision) = preset.vision else {
+    let top = merged(json!({SYNTHETIC_MARKER: {"like": preset.name, "seed": seed}}), shared);
+    if !preset.is_qwen() {
         let llama =
             json!({"architectures": ["LlamaForCausalLM"], "model_type": "llama", "rope_theta": geometry.rope_theta});
         return file(&merged(merged(top, llama), sizes));
-    };
+    }
 
     let rotary_share = geometry.rotary_width as f64 / geometry.head_width as f64;
-    let hybrid = json!({
+    let mut hybrid = json!({
         "attn_output_gate": true,
         "layer_types": layers.iter().map(|kind| kind.name()).collect::<Vec<_>>(),
         "linear_conv_kernel_dim": CONV_TAPS,
@@ -67,10 +67,32 @@ pub fn config(preset: &Preset, plan: &Plan, seed: u64) -> Vec<u8> {
             "rope_type": "default",
         },
     });
+    if let Some(interval) = preset.attention_interval {
+        hybrid["full_attention_interval"] = interval.into();
+    }
+    let mut text = merged(sizes, hybrid);
+    if let (Some(Routing { experts, chosen, width }), Some(text)) = (geometry.experts, text.as_object_mut()) {
+        text.shift_remove("intermediate_size");
+        text.insert("model_type".into(), "qwen3_5_moe_text".into());
+        let sizes = [
+            ("num_experts", experts),
+            ("num_experts_per_tok", chosen),
+            ("moe_intermediate_size", width),
+            ("shared_expert_intermediate_size", geometry.intermediate),
+        ];
+        text.extend(sizes.map(|(key, size)| (key.into(), size.into())));
+    }
+    if let Layout::Tern(head) = preset.layout {
+        text["architectures"] = json!(["ClefQwenMoeForPooling"]);
+        text["clef_head"] = merged(hunch_checkpoint::joint::config(head), json!({"dropout": 0.0}));
+        text["clef_head_file"] = TERN_HEAD_FILE.into();
+    }
+    let Some(vision) = preset.vision else { return file(&merged(top, text)) };
+
     let mut qwen = json!({
-        "architectures": [if preset.is_quantized() { "Qwen3_5ForConditionalGeneration" } else { "Qwen3_5Model" }],
+        "architectures": [if preset.is_bare() { "Qwen3_5Model" } else { "Qwen3_5ForConditionalGeneration" }],
         "model_type": "qwen3_5",
-        "text_config": merged(sizes, hybrid),
+        "text_config": text,
         "vision_config": {
             "deepstack_visual_indexes": [],
             "depth": vision.depth,
@@ -90,49 +112,22 @@ pub fn config(preset: &Preset, plan: &Plan, seed: u64) -> Vec<u8> {
     if preset.is_quantized() {
         qwen["quantization_config"] = merged(quantization(plan), json!({"quant_method": "modelopt"}));
     }
+    if matches!(preset.layout, Layout::Lightning { .. }) {
+        qwen["head_dtype"] = "float32".into();
+    }
     file(&merged(top, qwen))
 }
 
-/// The other small files, but for the tokenizer itself.
-pub fn beside_weights(
-    preset: &Preset,
-    plan: &Plan,
-    family: &Family,
-    code_tokens: &[u32],
-) -> Vec<(&'static str, Vec<u8>)> {
-    let class = if family.is_demo() { "PreTrainedTokenizerFast" } else { "Qwen2Tokenizer" };
+/// The other small files that any family may have, but for the tokenizer itself.
+pub fn beside_weights(preset: &Preset, plan: &Plan) -> Vec<(&'static str, Vec<u8>)> {
+    let class = if preset.is_qwen() { "Qwen2Tokenizer" } else { "PreTrainedTokenizerFast" };
     let tokenizer = json!({"tokenizer_class": class, "bos_token": null, "eos_token": "<|im_end|>", "unk_token": null});
     let files = [
         ("tokenizer_config.json", Some(tokenizer)),
-        ("decision_config.json", preset.decision.is_some().then(|| decision(family, code_tokens))),
         ("hf_quant_config.json", preset.is_quantized().then(|| json!({"quantization": quantization(plan)}))),
-        ("model.safetensors.index.json", preset.shard_bytes.is_some().then(|| index(plan))),
+        ("model.safetensors.index.json", (!matches!(preset.shards, Shards::Lone)).then(|| index(plan))),
     ];
     files.into_iter().filter_map(|(name, value)| Some((name, file(&value?)))).collect()
-}
-
-fn decision(family: &Family, code_tokens: &[u32]) -> Value {
-    let mut decision = json!({
-        "format_version": 1,
-        "format_id": "d3-code-readout-v1",
-        "prompt": "d3",
-        "codes": family.codes,
-        "token_ids": code_tokens,
-        "temperature": family.temperature.otherwise,
-        "attention_mode": family.attention.name(),
-        "pooling": "last",
-        "max_length": null,
-        "readout_dtype": "float32",
-    });
-    if family.template == Template::Header {
-        decision["prompt_layout"] = "header-v1".into();
-    }
-    if !family.temperature.rows.is_empty() {
-        let (limits, mut temperatures): (Vec<usize>, Vec<f64>) = family.temperature.rows.iter().copied().unzip();
-        temperatures.push(family.temperature.otherwise);
-        decision["temperature_by_questions"] = json!({"max_questions": limits, "temperature": temperatures});
-    }
-    decision
 }
 
 fn tensors(plan: &Plan) -> impl Iterator<Item = &Planned> {
@@ -152,7 +147,8 @@ fn quantization(plan: &Plan) -> Value {
 }
 
 fn index(plan: &Plan) -> Value {
-    let parameters = tensors(plan).filter(|tensor| !tensor.name.contains("_scale")).map(Planned::elements);
+    let is_scale = |tensor: &&Planned| [".weight_scale", ".input_scale"].iter().any(|part| tensor.name.contains(part));
+    let parameters = tensors(plan).filter(|tensor| !is_scale(tensor)).map(Planned::elements);
     let files = plan.shards.iter().flat_map(|shard| shard.tensors.iter().map(|tensor| (&tensor.name, &shard.name)));
     json!({
         "metadata": {

@@ -3,7 +3,9 @@
 //! `config.json` is written first under another name and renamed last. Until then the folder
 //! does not load, and that file marks it as one that a later run may clear.
 
-use super::plan::{Planned, WeightFile};
+use super::family_files;
+use super::plan::{WeightFile, is_weight_file};
+use super::planned::Planned;
 use anyhow::{Context, Result, bail, ensure};
 use hunch_checkpoint::{SYNTHETIC_MARKER, sha256};
 use rayon::prelude::*;
@@ -67,10 +69,11 @@ fn clear(dir: &Path) -> Result<()> {
 }
 
 fn is_ours(name: &str) -> bool {
-    let described = ["decision_config", "hf_quant_config", "model.safetensors.index", "tokenizer", "tokenizer_config"];
-    [CONFIG, PENDING_CONFIG, SUMS, "model.safetensors", "readout.safetensors"].contains(&name)
+    let described = ["hf_quant_config", "model.safetensors.index", "tokenizer", "tokenizer_config"];
+    [CONFIG, PENDING_CONFIG, SUMS].contains(&name)
         || name.strip_suffix(".json").is_some_and(|stem| described.contains(&stem))
-        || name.starts_with("model-0") && name.ends_with(".safetensors")
+        || family_files::NAMES.contains(&name)
+        || is_weight_file(name)
 }
 
 fn fill(dir: &Path, config: &[u8], small: &[(&str, Vec<u8>)], weights: &[&WeightFile]) -> Result<()> {

@@ -27,6 +27,8 @@ pub struct Matrix {
     pub format: Format,
     /// Of an ordinary entry.
     pub deviation: f32,
+    /// Whether the rows are of one size.
+    pub is_even: bool,
     /// Rows that are `loud_gain` times larger, and so make outlier channels.
     pub loud_rows: Vec<usize>,
     pub loud_gain: f32,
@@ -37,8 +39,8 @@ pub struct Matrix {
 
 impl Matrix {
     pub fn new(random: Random, [rows, columns]: [usize; 2], format: Format, deviation: f32) -> Self {
-        let (loud_rows, quiet_columns, patches) = Default::default();
-        Self { random, rows, columns, format, deviation, loud_rows, loud_gain: 1.0, quiet_columns, patches }
+        let (is_even, loud_rows, quiet_columns, patches) = Default::default();
+        Self { random, rows, columns, format, deviation, is_even, loud_rows, loud_gain: 1.0, quiet_columns, patches }
     }
 
     /// The tensor's own scale, which puts the largest possible FP8 value or NVFP4 block scale at 448.
@@ -87,7 +89,7 @@ impl Matrix {
         for (row, out) in rows.zip(bytes.as_chunks_mut().0.chunks_mut(width)) {
             let mut random = self.random.fork(row);
             let loudness = if self.loud_rows.contains(&row) { self.loud_gain } else { 1.0 };
-            let size = unit * loudness * random.between(GAINS.0, GAINS.1);
+            let size = unit * loudness * if self.is_even { 1.0 } else { random.between(GAINS.0, GAINS.1) };
             random.draw(&choices.map(|choice| encode(choice * size)), out);
             for column in &self.quiet_columns {
                 let block = out.iter_mut().skip(column / NVFP4_BLOCK * NVFP4_BLOCK / step).take(NVFP4_BLOCK / step);

@@ -1,9 +1,12 @@
 //! `hunch synth`: a checkpoint of seeded random weights in a real model's exact format.
 
 mod configs;
+mod family_files;
 mod folder;
+mod joint;
 mod matrix;
 mod plan;
+mod planned;
 mod preset;
 mod random;
 mod recipe;
@@ -15,19 +18,19 @@ pub use preset::QWEN_27B;
 pub use recipe::Formats;
 
 use anyhow::{Context, Result, ensure};
-use hunch_checkpoint::{Architecture, Backbone, LayerKind, Pipeline, Stored, Tensors, Tokenizer};
-use hunch_core::family::single_token_codes;
+use hunch_checkpoint::{Architecture, Backbone, LayerKind, Stored, Tensors};
 use hunch_core::model::{Geometry, Head, Model};
-use preset::{Like, Preset};
+use preset::Preset;
 use rayon::prelude::*;
 use recipe::Recipe;
 use std::path::PathBuf;
+use vocabulary::Vocabulary;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The model whose tensors, formats and files to imitate
-    #[arg(long, env = "HUNCH_LIKE", value_enum, ignore_case = true)]
-    like: Like,
+    #[arg(long, env = "HUNCH_LIKE", value_parser = clap::builder::PossibleValuesParser::new(preset::names()), ignore_case = true)]
+    like: String,
     /// Four narrow layers, a few megabytes in all, in place of the real size
     #[arg(long, env = "HUNCH_TINY", value_parser = clap::builder::BoolishValueParser::new())]
     tiny: bool,
@@ -43,42 +46,28 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let mut preset = Preset::new(args.like, args.tiny);
-    let pipeline = if preset.decision.is_some() { Pipeline::D3 } else { Pipeline::AsWritten };
-    let (tokenizer, tokenizer_file) = match &args.tokenizer {
-        Some(path) => {
-            let file = std::fs::read(path).with_context(|| format!("cannot read --tokenizer {}", path.display()))?;
-            (Tokenizer::from_file(path, pipeline)?, file)
-        }
-        None => {
-            let file = vocabulary::generate();
-            (Tokenizer::from_json(file.clone(), pipeline)?, file.to_string().into_bytes())
-        }
-    };
-    let vocabulary = &mut preset.architecture.vocabulary;
+    let preset = Preset::named(&args.like).with_context(|| format!("there is no model like {}", args.like))?;
+    let mut preset = if args.tiny { preset.shrunk() } else { preset };
+    let vocabulary = Vocabulary::new(&preset, args.tokenizer.as_deref())?;
+    let (ids, rows) = (vocabulary.tokenizer.ids(), &mut preset.architecture.vocabulary);
     if args.tiny {
-        *vocabulary = tokenizer.ids().next_multiple_of(128);
+        *rows = ids.next_multiple_of(128);
     }
-    ensure!(tokenizer.ids() <= *vocabulary, "the tokenizer has {} ids, the model only {vocabulary}", tokenizer.ids());
-    let (codes, code_tokens): (Vec<_>, Vec<_>) = single_token_codes(&tokenizer).into_iter().unzip();
-    ensure!(codes.len() >= 2, "the tokenizer has no single tokens for the option codes A to Z");
-    let family = preset.family(codes);
-    let control_token = |token: &&str| {
-        tokenizer.added_token(token).with_context(|| format!("the tokenizer has no {token}, which the prompt needs"))
-    };
-    let first_token = family.control_tokens().iter().map(control_token).collect::<Result<Vec<_>>>()?[0];
+    ensure!(ids <= *rows, "the tokenizer has {ids} ids, the model only {rows}");
 
-    let plan = plan::Plan::new(&preset, args.seed, first_token, &code_tokens);
-    let mut files = configs::beside_weights(&preset, &plan, &family, &code_tokens);
-    files.push(("tokenizer.json", tokenizer_file));
+    let code_tokens: Vec<u32> = vocabulary.codes.iter().map(|(_, token)| *token).collect();
+    let plan = plan::Plan::new(&preset, args.seed, vocabulary.first_token, &code_tokens);
+    let mut files = [configs::beside_weights(&preset, &plan), family_files::files(&preset, &vocabulary)].concat();
+    files.push(("tokenizer.json", vocabulary.file));
     let bytes = folder::write(&args.out, &configs::config(&preset, &plan, args.seed), &files, &plan.files())?;
-    println!("wrote {bytes} bytes of random weights like {} to {}", args.like.name(), args.out.display());
+    println!("wrote {bytes} bytes of random weights like {} to {}", preset.name, args.out.display());
     Ok(())
 }
 
 /// A model with the weights that `hunch synth` would write, built in memory.
 ///
-/// It is a Llama if its attention has no gate. Token 0 has the massive activation of a prompt's first token.
+/// It is a Llama if its attention has no gate, and has experts if its geometry has.
+/// Token 0 has the massive activation of a prompt's first token.
 pub fn random_model(
     geometry: Geometry,
     layers: &[LayerKind],
@@ -90,12 +79,16 @@ pub fn random_model(
     let backbone = if geometry.gated_attention { Backbone::Qwen35 } else { Backbone::Llama };
     let architecture = Architecture { backbone, geometry, layers: layers.to_vec(), vocabulary };
     let recipe = Recipe::new(&architecture, formats, seed);
-    let stored = recipe.backbone("", 0).into_par_iter().map(|tensor| {
+    let model = architecture.assemble(&in_memory(recipe.backbone("", 0)))?;
+    let head = recipe.readout(codes).values(0..codes);
+    Ok(Model { head: Head::Codes(head.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()), ..model })
+}
+
+fn in_memory(tensors: Vec<planned::Planned>) -> Tensors {
+    let stored = tensors.into_par_iter().map(|tensor| {
         let pieces: Vec<_> = tensor.pieces().into_par_iter().map(|rows| tensor.generate(rows)).collect();
         let bytes = pieces.concat().into();
         (tensor.name, Stored { file: "memory".into(), dtype: tensor.dtype, shape: tensor.shape, bytes })
     });
-    let model = architecture.assemble(&Tensors::new("the random model", stored.collect::<Vec<_>>()))?;
-    let head = recipe.readout(codes).values(0..codes);
-    Ok(Model { head: Head::Codes(head.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()), ..model })
+    Tensors::new("the random model", stored.collect::<Vec<_>>())
 }

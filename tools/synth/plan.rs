@@ -1,96 +1,14 @@
 //! Which tensors a synthetic checkpoint has and which file each goes to, settled before any weight is drawn.
 
-use super::matrix::{Matrix, OUTLIER};
-use super::preset::{Preset, Vision};
+use super::joint;
+use super::matrix::Matrix;
+use super::planned::Planned;
+use super::preset::{Layout, Preset, Shards, Vision};
 use super::random::Random;
 use super::recipe::Recipe;
-use hunch_checkpoint::Dtype;
-use hunch_core::formats::{E4M3_MAX, Format, NVFP4_BLOCK, to_bf16};
-use std::ops::Range;
+use hunch_core::formats::Format;
 
-/// A tensor is drawn in pieces of about this size.
-const PIECE_BYTES: usize = 1 << 20;
-
-#[derive(Clone)]
-pub struct Planned {
-    pub name: String,
-    pub dtype: Dtype,
-    pub shape: Vec<usize>,
-    fill: Fill,
-}
-
-#[derive(Clone)]
-enum Fill {
-    Bytes(Vec<u8>),
-    Values(Matrix),
-    BlockScales(Matrix),
-    /// Zeros, but that row `tokens[i]` is row `i` of the matrix.
-    Scattered {
-        matrix: Matrix,
-        tokens: Vec<u32>,
-    },
-}
-
-impl Planned {
-    pub fn bf16(name: String, shape: &[usize], values: impl Iterator<Item = f32>) -> Self {
-        let bytes = values.flat_map(|value| to_bf16(value).to_le_bytes()).collect();
-        Self { name, dtype: Dtype::BF16, shape: shape.to_vec(), fill: Fill::Bytes(bytes) }
-    }
-
-    /// A linear module's weight and scales, as ModelOpt stores them.
-    pub fn linear(module: &str, matrix: Matrix) -> Vec<Self> {
-        let tensor = |suffix, dtype, shape, fill| Self { name: format!("{module}.{suffix}"), dtype, shape, fill };
-        let scalar = |suffix, value: f32| tensor(suffix, Dtype::F32, vec![], Fill::Bytes(value.to_le_bytes().into()));
-        let weight = |dtype, columns| tensor("weight", dtype, vec![matrix.rows, columns], Fill::Values(matrix.clone()));
-        match matrix.format {
-            Format::F32 => vec![weight(Dtype::F32, matrix.columns)],
-            Format::Bf16 => vec![weight(Dtype::BF16, matrix.columns)],
-            Format::Fp8 => vec![
-                weight(Dtype::F8_E4M3, matrix.columns),
-                scalar("weight_scale", matrix.scale()),
-                scalar("input_scale", OUTLIER / E4M3_MAX),
-            ],
-            Format::Nvfp4 => {
-                let blocks = vec![matrix.rows, matrix.columns / NVFP4_BLOCK];
-                vec![
-                    weight(Dtype::U8, matrix.columns / 2),
-                    tensor("weight_scale", Dtype::F8_E4M3, blocks, Fill::BlockScales(matrix.clone())),
-                    scalar("weight_scale_2", matrix.scale()),
-                ]
-            }
-        }
-    }
-
-    pub fn elements(&self) -> usize {
-        self.shape.iter().product()
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.elements() * self.dtype.bitsize() / 8
-    }
-
-    /// The ranges to give to [`Self::generate`], in order.
-    pub fn pieces(&self) -> Vec<Range<usize>> {
-        let rows = if matches!(self.fill, Fill::Bytes(_)) { 1 } else { self.shape[0] };
-        let step = (PIECE_BYTES * rows).div_ceil(self.bytes().max(1)).max(1);
-        (0..rows).step_by(step).map(|start| start..rows.min(start + step)).collect()
-    }
-
-    pub fn generate(&self, rows: Range<usize>) -> Vec<u8> {
-        match &self.fill {
-            Fill::Bytes(bytes) => bytes.clone(),
-            Fill::Values(matrix) => matrix.values(rows),
-            Fill::BlockScales(matrix) => matrix.block_scales(rows),
-            Fill::Scattered { matrix, tokens } => {
-                let row = |row: usize| match tokens.iter().position(|&token| token as usize == row) {
-                    Some(source) => matrix.values(source..source + 1),
-                    None => vec![0; self.bytes() / self.shape[0]],
-                };
-                rows.map(row).collect::<Vec<_>>().concat()
-            }
-        }
-    }
-}
+pub const TERN_HEAD_FILE: &str = "clef_head.safetensors";
 
 pub struct WeightFile {
     pub name: String,
@@ -98,66 +16,115 @@ pub struct WeightFile {
 }
 
 pub struct Plan {
+    /// What the index lists, if there is one.
     pub shards: Vec<WeightFile>,
-    readout: Option<WeightFile>,
+    /// A head that it does not list.
+    head: Option<WeightFile>,
 }
 
 impl Plan {
     pub fn new(preset: &Preset, seed: u64, first_token: u32, code_tokens: &[u32]) -> Self {
         let recipe = Recipe::new(&preset.architecture, preset.formats, seed);
         let (hidden, readout) = (preset.architecture.geometry.hidden, recipe.readout(code_tokens.len()));
-        let wrapper = if preset.is_quantized() { "model." } else { "" };
-        let mut tensors = Vec::new();
-        match preset.vision {
-            Some(vision) => {
-                tensors.extend(vision_tower(&format!("{wrapper}visual"), vision, hidden, Random::new(seed)));
-                tensors.extend(recipe.backbone(&format!("{wrapper}language_model."), first_token));
+        let wrapper = if preset.is_bare() { "" } else { "model." };
+        let tower = |vision| vision_tower(&format!("{wrapper}visual"), vision, hidden, Random::new(seed));
+        let vision = preset.vision.map(tower).unwrap_or_default();
+        let prefix = format!("{wrapper}{}", if vision.is_empty() { "" } else { "language_model." });
+        let mut text = recipe.backbone(&prefix, first_token);
+
+        match preset.layout {
+            // The quantized release is laid out as a text generator, with the readout copied into an LM head.
+            Layout::D3 { .. } if preset.is_quantized() => {
+                let matrix = Matrix { format: Format::Bf16, ..readout.clone() };
+                text.push(Planned::scattered(
+                    "lm_head.weight".into(),
+                    preset.architecture.vocabulary,
+                    matrix,
+                    code_tokens,
+                ));
             }
-            None => tensors.extend(recipe.backbone("model.", first_token)),
+            Layout::Clef(_) | Layout::Tern(_) => text.push(recipe.lm_head()),
+            Layout::Intern { .. } | Layout::Lightning { .. } | Layout::Chat if preset.is_qwen() => {
+                let is_wide = |name: &str| name.ends_with(".A_log") || name.ends_with(".linear_attn.norm.weight");
+                text = text
+                    .into_iter()
+                    .map(|tensor| if is_wide(&tensor.name) { tensor.widened() } else { tensor })
+                    .collect();
+                if !matches!(preset.layout, Layout::Intern { .. }) {
+                    text.extend(recipe.multi_token_predictor());
+                }
+            }
+            _ => {}
         }
-        // The quantized release is laid out as a text generator, with the readout copied into an LM head.
-        if preset.is_quantized() {
-            let matrix = Matrix { format: Format::Bf16, ..readout.clone() };
-            let (shape, fill) = (
-                vec![preset.architecture.vocabulary, hidden],
-                Fill::Scattered { matrix, tokens: code_tokens.to_vec() },
-            );
-            tensors.push(Planned { name: "lm_head.weight".into(), dtype: Dtype::BF16, shape, fill });
-        }
-        let readout = preset.decision.is_some().then(|| {
-            let (shape, fill) = (vec![readout.rows, hidden], Fill::Values(readout));
-            let tensors = vec![Planned { name: "weight".into(), dtype: Dtype::F32, shape, fill }];
-            WeightFile { name: "readout.safetensors".into(), tensors }
-        });
-        let shards = match preset.shard_bytes {
-            Some(shard_bytes) => shard(tensors, shard_bytes),
-            None => vec![WeightFile { name: "model.safetensors".into(), tensors }],
+
+        let file = |name: &str, tensors| WeightFile { name: name.into(), tensors };
+        let mut shards = if let Layout::Intern { .. } = preset.layout {
+            let (projector, vision) = vision.into_iter().partition(|tensor| tensor.name.contains(".merger."));
+            let mut shards = shard(text, preset);
+            shards.push(file("model-vision-0001-save_rank0.safetensors", vision));
+            shards.push(file("model-projector-0001-save_rank0.safetensors", projector));
+            shards
+        } else {
+            shard([vision, text].concat(), preset)
         };
-        Self { shards, readout }
+        let head = match preset.layout {
+            Layout::D3 { .. } => Some(file(
+                "readout.safetensors",
+                vec![Planned::drawn("weight".into(), &[readout.rows, hidden], readout)],
+            )),
+            Layout::Clef(sizes) => Some(file("joint_head.safetensors", joint::head(sizes, "", Format::Bf16, seed))),
+            Layout::Tern(sizes) => {
+                shards.push(file(TERN_HEAD_FILE, joint::head(sizes, "pooler.head.", Format::F32, seed)));
+                None
+            }
+            _ => None,
+        };
+        Self { shards, head }
     }
 
     pub fn files(&self) -> Vec<&WeightFile> {
-        self.shards.iter().chain(&self.readout).collect()
+        self.shards.iter().chain(&self.head).collect()
     }
 }
 
-/// As transformers does it: a tensor that would overfill a shard starts the next.
-fn shard(tensors: Vec<Planned>, shard_bytes: usize) -> Vec<WeightFile> {
+/// Whether a plan may give a weight file that name.
+pub fn is_weight_file(name: &str) -> bool {
+    let starts = ["model-0", "model.safetensors-0"];
+    ["model.safetensors", "readout.safetensors", "joint_head.safetensors", TERN_HEAD_FILE].contains(&name)
+        || name.ends_with(".safetensors") && starts.iter().any(|start| name.starts_with(start))
+        || name.starts_with("model-") && name.ends_with("-save_rank0.safetensors")
+}
+
+fn shard(tensors: Vec<Planned>, preset: &Preset) -> Vec<WeightFile> {
+    let total: usize = tensors.iter().map(Planned::bytes).sum();
     let mut shards: Vec<Vec<Planned>> = Vec::new();
-    let mut filled = 0;
+    let (mut in_shard, mut before) = (0, 0);
     for tensor in tensors {
-        filled += tensor.bytes();
+        let (bytes, begun) = (tensor.bytes(), shards.len());
+        let is_full = match preset.shards {
+            Shards::Lone => false,
+            // As transformers does it: a tensor that would overfill a shard starts the next.
+            Shards::Filled(most) => in_shard + bytes > most,
+            Shards::Even(count) => before * count >= total * begun,
+        };
         match shards.last_mut() {
-            Some(shard) if filled <= shard_bytes => shard.push(tensor),
+            Some(shard) if !is_full => shard.push(tensor),
             _ => {
-                filled = tensor.bytes();
+                in_shard = 0;
                 shards.push(vec![tensor]);
             }
         }
+        (in_shard, before) = (in_shard + bytes, before + bytes);
     }
     let count = shards.len();
-    let file = |(number, tensors)| WeightFile { name: format!("model-{number:05}-of-{count:05}.safetensors"), tensors };
-    (1..).zip(shards).map(file).collect()
+    let name = |number: usize| match (preset.shards, preset.layout) {
+        (Shards::Lone, _) => "model.safetensors".into(),
+        (_, Layout::Intern { .. }) => format!("model-language-{number:04}-save_rank0.safetensors"),
+        (_, Layout::Tern(_)) => format!("model-{number:05}.safetensors"),
+        (_, Layout::Chat) => format!("model.safetensors-{number:05}-of-{count:05}.safetensors"),
+        _ => format!("model-{number:05}-of-{count:05}.safetensors"),
+    };
+    (1..).zip(shards).map(|(number, tensors)| WeightFile { name: name(number), tensors }).collect()
 }
 
 /// Nothing reads these weights. They are there so that the files have the real tensors and sizes.
@@ -184,7 +151,7 @@ fn vision_tower(prefix: &str, vision: Vision, outputs: usize, random: Random) ->
 
     let tensor = |name: String, shape: Vec<usize>| {
         let matrix = Matrix::new(random.named(&name), [shape[0], shape[1..].iter().product()], Format::Bf16, 0.02);
-        Planned { name: format!("{prefix}.{name}"), dtype: Dtype::BF16, shape, fill: Fill::Values(matrix) }
+        Planned::drawn(format!("{prefix}.{name}"), &shape, matrix)
     };
     let with_bias = |(module, shape): (String, Vec<usize>)| {
         let bias = (module != "pos_embed").then(|| tensor(format!("{module}.bias"), vec![shape[0]]));

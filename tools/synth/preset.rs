@@ -1,31 +1,13 @@
-//! The models that can be imitated: their sizes, formats and prompts.
+//! The models that can be imitated: their sizes, formats and files.
 
 use super::recipe::Formats;
 use hunch_checkpoint::{Architecture, Backbone, LayerKind};
-use hunch_core::family::{AttentionMode, Family, TemperatureTable, Template};
-use hunch_core::model::Geometry;
+use hunch_core::joint::Sizes;
+use hunch_core::model::{Geometry, Routing};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Like {
-    /// The 27B decision model, in FP8 and NVFP4 (23 GB)
-    #[value(name = Self::D3UltraNvfp4.name())]
-    D3UltraNvfp4,
-    /// The 0.8B decision model, in BF16 (1.7 GB)
-    #[value(name = Self::D3Lite.name())]
-    D3Lite,
-    /// The chat model that is a demo of the plumbing, in BF16 (0.3 GB)
-    #[value(name = Self::SmolLm2.name())]
-    SmolLm2,
-}
-
-impl Like {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::D3UltraNvfp4 => "d3-ultra-nvfp4",
-            Self::D3Lite => "d3-lite",
-            Self::SmolLm2 => "smollm2-135m-instruct",
-        }
-    }
+/// Every model of the catalogue, and a stock Qwen3.5.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    all().into_iter().map(|preset| preset.name)
 }
 
 #[derive(Clone, Copy)]
@@ -43,16 +25,50 @@ impl Vision {
     pub const POSITIONS: usize = 2304;
 }
 
+/// Whose files a checkpoint has.
+#[derive(Clone, Copy)]
+pub enum Layout {
+    /// With `header`, also d3-ultra's table of temperatures.
+    D3 {
+        attention_mode: &'static str,
+        header: bool,
+    },
+    Intern {
+        title: &'static str,
+        temperature: f64,
+    },
+    /// v1.4.2, or v1.2.1 if it is not `two_way`.
+    Lightning {
+        two_way: bool,
+    },
+    Clef(Sizes),
+    Tern(Sizes),
+    Chat,
+}
+
+/// How the backbone is shared out between files.
+#[derive(Clone, Copy)]
+pub enum Shards {
+    /// One file and no index.
+    Lone,
+    /// Each holds at most these bytes.
+    Filled(usize),
+    /// So many, of about one size.
+    Even(usize),
+}
+
+#[derive(Clone)]
 pub struct Preset {
-    pub like: Like,
+    pub name: &'static str,
+    pub layout: Layout,
     pub architecture: Architecture,
     pub max_positions: usize,
+    pub tied_embedding: bool,
+    /// What the config says beside `layer_types`, which wins.
+    pub attention_interval: Option<usize>,
     pub formats: Formats,
     pub vision: Option<Vision>,
-    /// The most that a shard holds; `None` for one file and no index.
-    pub shard_bytes: Option<usize>,
-    /// `None` for the chat family.
-    pub decision: Option<(Template, AttentionMode, TemperatureTable)>,
+    pub shards: Shards,
 }
 
 pub const QWEN_27B: Geometry = Geometry {
@@ -70,8 +86,19 @@ pub const QWEN_27B: Geometry = Geometry {
     experts: None,
 };
 
-const QWEN_800M: Geometry =
-    Geometry { hidden: 1024, intermediate: 3584, query_heads: 8, key_heads: 2, delta_value_heads: 16, ..QWEN_27B };
+const QWEN_9B: Geometry =
+    Geometry { hidden: 4096, intermediate: 12288, query_heads: 16, delta_value_heads: 32, ..QWEN_27B };
+const QWEN_4B: Geometry = Geometry { hidden: 2560, intermediate: 9216, ..QWEN_9B };
+const QWEN_2B: Geometry =
+    Geometry { hidden: 2048, intermediate: 6144, query_heads: 8, key_heads: 2, delta_value_heads: 16, ..QWEN_27B };
+const QWEN_800M: Geometry = Geometry { hidden: 1024, intermediate: 3584, ..QWEN_2B };
+const QWEN_35B_A3B: Geometry = Geometry {
+    hidden: 2048,
+    intermediate: 512,
+    key_heads: 2,
+    experts: Some(Routing { experts: 256, chosen: 8, width: 512 }),
+    ..QWEN_9B
+};
 
 const SMOLLM2_135M: Geometry = Geometry {
     hidden: 576,
@@ -88,65 +115,111 @@ const SMOLLM2_135M: Geometry = Geometry {
     experts: None,
 };
 
+const CLEF_HEAD: Sizes =
+    Sizes { hidden: QWEN_9B.hidden, width: 1024, evidence_layers: 2, field_layers: 4, heads: 16, feedforward: 4096 };
+
+const LARGE_VISION: Vision = Vision { depth: 27, hidden: 1152, intermediate: 4304, heads: 16 };
+const MEDIUM_VISION: Vision = Vision { depth: 24, hidden: 1024, intermediate: 4096, heads: 16 };
+const SMALL_VISION: Vision = Vision { depth: 12, hidden: 768, intermediate: 3072, heads: 12 };
+
+fn all() -> Vec<Preset> {
+    let qwen = |geometry: Geometry, layers, vision| {
+        move |name, layout| Preset {
+            name,
+            layout,
+            architecture: Architecture {
+                backbone: Backbone::Qwen35,
+                geometry,
+                layers: LayerKind::pattern(layers, 4),
+                vocabulary: 248_320,
+            },
+            max_positions: 262_144,
+            tied_embedding: geometry.hidden < QWEN_9B.hidden && geometry.experts.is_none(),
+            attention_interval: None,
+            formats: Formats::BF16,
+            vision,
+            shards: Shards::Filled(5_000_000_000),
+        }
+    };
+    let (qwen_27b, qwen_9b) = (qwen(QWEN_27B, 64, Some(LARGE_VISION)), qwen(QWEN_9B, 32, Some(LARGE_VISION)));
+    let (qwen_4b, qwen_2b) = (qwen(QWEN_4B, 32, Some(MEDIUM_VISION)), qwen(QWEN_2B, 24, Some(MEDIUM_VISION)));
+    let (qwen_800m, qwen_35b) = (qwen(QWEN_800M, 24, Some(SMALL_VISION)), qwen(QWEN_35B_A3B, 40, None));
+
+    let ultra = Layout::D3 { attention_mode: "prefix_bidir", header: true };
+    let older = Layout::D3 { attention_mode: "noncausal_full_attention", header: false };
+    let intern = |title, temperature| Layout::Intern { title, temperature };
+    let in_shards = |shards, preset| Preset { shards, ..preset };
+
+    let mut edge = Preset { attention_interval: Some(4), ..qwen_800m("d3-edge", older) };
+    edge.architecture.layers = [LayerKind::pattern(9, 3), LayerKind::pattern(3, 1)].concat();
+    let layers = vec![LayerKind::Attention; 30];
+    let smollm2 = Preset {
+        name: "smollm2-135m-instruct",
+        layout: Layout::Chat,
+        architecture: Architecture { backbone: Backbone::Llama, geometry: SMOLLM2_135M, layers, vocabulary: 49_152 },
+        max_positions: 8192,
+        tied_embedding: true,
+        attention_interval: None,
+        formats: Formats::BF16,
+        vision: None,
+        shards: Shards::Lone,
+    };
+    vec![
+        Preset { formats: Formats::NVFP4, shards: Shards::Filled(10_000_000_000), ..qwen_27b("d3-ultra-nvfp4", ultra) },
+        qwen_27b("d3-ultra", ultra),
+        qwen_27b("d3-turbo", Layout::D3 { attention_mode: "prefix_bidir", header: false }),
+        qwen_27b("d3", older),
+        qwen_9b("d3-flash", older),
+        qwen_4b("d3-mini", older),
+        in_shards(Shards::Lone, qwen_2b("d3-nano", older)),
+        qwen_800m("d3-lite", older),
+        edge,
+        in_shards(Shards::Even(2), qwen_4b("intern-decision-4b", intern("Intern-Decision-4B", 1.99241824))),
+        in_shards(Shards::Even(1), qwen_2b("intern-decision-2b", intern("Intern-Decision-2B", 2.100509348278))),
+        in_shards(Shards::Even(1), qwen_800m("intern-decision-0.8b", intern("Intern-Decision-0.8B", 2.747760550703))),
+        in_shards(Shards::Lone, qwen_4b("h2o-lightning-4b", Layout::Lightning { two_way: true })),
+        in_shards(Shards::Lone, qwen_4b("h2o-lightning-4b-v1.2.1", Layout::Lightning { two_way: false })),
+        in_shards(Shards::Even(4), qwen_9b("clef-flash", Layout::Clef(CLEF_HEAD))),
+        in_shards(
+            Shards::Even(26),
+            qwen_35b("tern-35b-a3b", Layout::Tern(Sizes { hidden: QWEN_35B_A3B.hidden, ..CLEF_HEAD })),
+        ),
+        in_shards(Shards::Even(2), qwen_4b("qwen3.5-4b", Layout::Chat)),
+        smollm2,
+    ]
+}
+
 impl Preset {
-    pub fn new(like: Like, tiny: bool) -> Self {
-        let qwen = |geometry, layers| {
-            let layers = LayerKind::pattern(layers, 4);
-            Architecture { backbone: Backbone::Qwen35, geometry, layers, vocabulary: 248_320 }
-        };
-        let preset = match like {
-            Like::D3UltraNvfp4 => {
-                let temperature = TemperatureTable { rows: vec![(1, 1.046), (4, 1.0), (16, 1.0)], otherwise: 1.0 };
-                Self {
-                    like,
-                    architecture: qwen(QWEN_27B, 64),
-                    max_positions: 262_144,
-                    formats: Formats::NVFP4,
-                    vision: Some(Vision { depth: 27, hidden: 1152, intermediate: 4304, heads: 16 }),
-                    shard_bytes: Some(10_000_000_000),
-                    decision: Some((Template::Header, AttentionMode::PrefixBidirectional, temperature)),
-                }
-            }
-            Like::D3Lite => Self {
-                like,
-                architecture: qwen(QWEN_800M, 24),
-                max_positions: 262_144,
-                formats: Formats::BF16,
-                vision: Some(Vision { depth: 12, hidden: 768, intermediate: 3072, heads: 12 }),
-                shard_bytes: Some(5_000_000_000),
-                decision: Some((Template::Plain, AttentionMode::Full, TemperatureTable::constant(1.0))),
-            },
-            Like::SmolLm2 => Self {
-                like,
-                architecture: Architecture {
-                    backbone: Backbone::Llama,
-                    geometry: SMOLLM2_135M,
-                    layers: vec![LayerKind::Attention; 30],
-                    vocabulary: 49_152,
-                },
-                max_positions: 8192,
-                formats: Formats::BF16,
-                vision: None,
-                shard_bytes: None,
-                decision: None,
-            },
-        };
-        if tiny { preset.shrunk() } else { preset }
+    /// `name` is in any case.
+    pub fn named(name: &str) -> Option<Self> {
+        all().into_iter().find(|preset| preset.name.eq_ignore_ascii_case(name))
     }
 
     /// Keeps what the kernels depend on: the head widths, sizes that are multiples of 128, and heads that share a key.
     /// There are two attention layers because the state's own mask shows only in the keys of a later one.
-    fn shrunk(mut self) -> Self {
+    pub fn shrunk(mut self) -> Self {
         let Architecture { backbone, geometry, layers, .. } = &mut self.architecture;
         *geometry = Geometry { hidden: 256, intermediate: 384, query_heads: 4, key_heads: 2, ..*geometry };
+        if let Some(routing) = &mut geometry.experts {
+            (*routing, geometry.intermediate) = (Routing { experts: 16, chosen: 4, width: 128 }, 128);
+        }
         *layers = LayerKind::pattern(4, 1);
         if *backbone == Backbone::Qwen35 {
             (geometry.delta_key_heads, geometry.delta_value_heads) = (2, 4);
             *layers = LayerKind::pattern(4, 2);
-            self.vision = Some(Vision { depth: 1, hidden: 32, intermediate: 64, heads: 2 });
         }
-        if self.is_quantized() {
-            self.shard_bytes = Some(2_400_000);
+        // As in d3-edge, no interval describes these.
+        if self.attention_interval.is_some() {
+            layers[2] = LayerKind::Attention;
+        }
+        self.vision = self.vision.map(|_| Vision { depth: 1, hidden: 32, intermediate: 64, heads: 2 });
+        if let Layout::Clef(head) | Layout::Tern(head) = &mut self.layout {
+            *head = Sizes { hidden: geometry.hidden, width: 128, heads: 2, feedforward: 256, ..*head };
+        }
+        match self.shards {
+            Shards::Filled(_) if self.is_quantized() => self.shards = Shards::Filled(2_400_000),
+            Shards::Even(count) => self.shards = Shards::Even(count.min(4)),
+            _ => {}
         }
         self
     }
@@ -155,12 +228,12 @@ impl Preset {
         self.formats != Formats::BF16
     }
 
-    pub fn family(&self, codes: Vec<String>) -> Family {
-        match self.decision.clone() {
-            Some((template, attention, temperature)) => {
-                Family { template, attention, codes, temperature, context_tokens: self.max_positions }
-            }
-            None => Family::chat(codes, self.max_positions),
-        }
+    pub fn is_qwen(&self) -> bool {
+        self.architecture.backbone == Backbone::Qwen35
+    }
+
+    /// Whether it was saved as a backbone alone, with no `model.` before its names and no LM head.
+    pub fn is_bare(&self) -> bool {
+        matches!(self.layout, Layout::D3 { .. }) && !self.is_quantized()
     }
 }

@@ -7,18 +7,19 @@
 //! together add a fixed variance to the residual. A rounding error grows with that variance, not with the depth.
 
 use super::matrix::{Matrix, OUTLIER, Patch};
-use super::plan::Planned;
+use super::planned::Planned;
 use super::random::Random;
 use hunch_checkpoint::{Architecture, Backbone, LayerKind};
 use hunch_core::formats::Format;
-use hunch_core::model::{CONV_TAPS, DELTA_HEAD, Geometry};
+use hunch_core::model::{CONV_TAPS, DELTA_HEAD, Geometry, Routing};
+use std::f32::consts::SQRT_2;
 
-const EMBEDDING_DEVIATION: f32 = 1.0 / 32.0;
+pub const EMBEDDING_DEVIATION: f32 = 1.0 / 32.0;
 /// What all the mixers and MLPs add to the residual, in variances of the embedding.
 const ADDED_VARIANCE: f32 = 2.0;
 const LOGIT_DEVIATION: f32 = 1.5;
 /// On queries and on keys. Scores then have a deviation of 2, so that a row attends to a few keys and not to all.
-const ATTENTION_GAIN: f32 = 1.4;
+pub const ATTENTION_GAIN: f32 = 1.4;
 /// What attention's average over a few hundred rows leaves of its values.
 const ATTENDED_RMS: f32 = 0.4;
 /// Of `silu(x)` and of `sigmoid(x)`, for a standard normal `x`.
@@ -28,12 +29,15 @@ const SIGMOID_RMS: f32 = 0.54;
 const MEMORY_TOKENS: (f32, f32) = (4.0, 10_000.0);
 /// One channel has this value, in deviations, in every embedding. It is the bias that a linear module lacks.
 const CONSTANT: f32 = 6.0;
+/// Of a router's logits. The last expert chosen then weighs little, so that a near tie for its place matters little.
+const ROUTER_GAIN: f32 = 2.0;
 
 /// How the projections are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Formats {
     /// Those of attention and DeltaNet. DeltaNet's two gates are always BF16.
     pub mixer: Format,
+    /// Also the experts', which are two tensors a layer in BF16, and else a linear module each.
     pub mlp: Format,
 }
 
@@ -76,7 +80,11 @@ impl<'a> Recipe<'a> {
                 LayerKind::Attention => self.attention(&format!("layers.{layer}.self_attn")),
                 LayerKind::Delta => self.delta(&format!("layers.{layer}.linear_attn")),
             });
-            tensors.extend(self.mlp(&format!("layers.{layer}.mlp")));
+            let mlp = format!("layers.{layer}.mlp");
+            tensors.extend(match self.geometry.experts {
+                Some(routing) => self.mixture(&mlp, routing),
+                None => self.dense(&mlp, 1.0),
+            });
             for norm in ["input_layernorm", "post_attention_layernorm"] {
                 tensors.push(self.norm(
                     &format!("layers.{layer}.{norm}"),
@@ -95,6 +103,28 @@ impl<'a> Recipe<'a> {
 
     pub fn readout(&self, codes: usize) -> Matrix {
         Matrix::new(self.random.named("readout"), [codes, self.geometry.hidden], Format::F32, EMBEDDING_DEVIATION)
+    }
+
+    /// For a model whose embedding is not tied.
+    pub fn lm_head(&self) -> Planned {
+        let shape = [self.architecture.vocabulary, self.geometry.hidden];
+        let matrix = Matrix::new(self.random.named("lm_head"), shape, Format::Bf16, EMBEDDING_DEVIATION);
+        Planned::drawn("lm_head.weight".into(), &shape, matrix)
+    }
+
+    /// The further layer that a stock Qwen3.5 drafts text with. Nothing reads it.
+    pub fn multi_token_predictor(&self) -> Vec<Planned> {
+        let hidden = self.geometry.hidden;
+        let joining = Matrix { columns: 2 * hidden, ..self.reader("mtp.fc", hidden, Format::Bf16, 1.0) };
+        let of_layer = ["layers.0.input_layernorm", "layers.0.post_attention_layernorm"];
+        let norms = of_layer.iter().chain(&["norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"]);
+        [
+            Planned::linear("mtp.fc", joining),
+            self.attention("mtp.layers.0.self_attn"),
+            self.dense("mtp.layers.0.mlp", 1.0),
+            norms.map(|norm| self.norm(&format!("mtp.{norm}"), hidden, 1.0, &[])).collect(),
+        ]
+        .concat()
     }
 
     fn embedding(&self, first_token: usize) -> Matrix {
@@ -128,35 +158,55 @@ impl<'a> Recipe<'a> {
     }
 
     /// A projection into the residual, of `inputs` channels that are about `rms` large but for the `outliers`.
-    fn writer(&self, module: &str, inputs: usize, format: Format, rms: f32, outliers: Vec<usize>) -> Vec<Planned> {
+    fn writer(&self, module: &str, inputs: usize, format: Format, rms: f32, outliers: Vec<usize>) -> Matrix {
         let added = EMBEDDING_DEVIATION * (ADDED_VARIANCE / (2 * self.architecture.layers.len()) as f32).sqrt();
         let (shape, deviation) = ([self.geometry.hidden, inputs], added / (rms * (inputs as f32).sqrt()));
-        let matrix = Matrix::new(self.random.named(module), shape, format, deviation);
-        Planned::linear(module, Matrix { quiet_columns: outliers, ..matrix })
+        Matrix { quiet_columns: outliers, ..Matrix::new(self.random.named(module), shape, format, deviation) }
     }
 
     /// A reader whose `loud_rows` are `loud_gain` times the rest.
-    fn loud_reader(
-        &self,
-        module: &str,
-        outputs: usize,
-        format: Format,
-        loud_rows: &[usize],
-        loud_gain: f32,
-    ) -> Vec<Planned> {
-        Planned::linear(
-            module,
-            Matrix { loud_rows: loud_rows.to_vec(), loud_gain, ..self.reader(module, outputs, format, 1.0) },
-        )
+    fn loud_reader(&self, module: &str, outputs: usize, format: Format, loud_rows: &[usize], loud_gain: f32) -> Matrix {
+        Matrix { loud_rows: loud_rows.to_vec(), loud_gain, ..self.reader(module, outputs, format, 1.0) }
     }
 
-    fn mlp(&self, module: &str) -> Vec<Planned> {
-        let (width, format) = (self.geometry.intermediate, self.formats.mlp);
-        let outliers = outlier_channels(self.random.named(module), width);
+    /// The gate, up and down of an MLP whose result is multiplied by about `weight`, each with its module.
+    fn mlp(&self, module: &str, width: usize, weight: f32) -> [(String, Matrix); 3] {
+        let (format, outliers) = (self.formats.mlp, outlier_channels(self.random.named(module), width));
+        let [gate, up, down] = ["gate_proj", "up_proj", "down_proj"].map(|name| format!("{module}.{name}"));
         // Both have the same loudness, so they also share their scale, as ModelOpt's do.
-        let half = |name| self.loud_reader(&format!("{module}.{name}"), width, format, &outliers, OUTLIER.sqrt());
-        let (gate, up) = (half("gate_proj"), half("up_proj"));
-        [gate, up, self.writer(&format!("{module}.down_proj"), width, format, SILU_RMS, outliers)].concat()
+        let half =
+            |module: String| (module.clone(), self.loud_reader(&module, width, format, &outliers, OUTLIER.sqrt()));
+        [half(gate), half(up), (down.clone(), self.writer(&down, width, format, SILU_RMS * weight, outliers))]
+    }
+
+    fn dense(&self, module: &str, weight: f32) -> Vec<Planned> {
+        let parts = self.mlp(module, self.geometry.intermediate, weight);
+        parts.into_iter().flat_map(|(module, matrix)| Planned::linear(&module, matrix)).collect()
+    }
+
+    /// The chosen experts and the shared one each add half of what a dense MLP does.
+    fn mixture(&self, module: &str, Routing { experts, chosen, width }: Routing) -> Vec<Planned> {
+        let (hidden, name) = (self.geometry.hidden, |part: &str| format!("{module}.{part}"));
+        // A longer row, or one that weighs the constant channel, would be chosen by every token or by none.
+        let gate = |part, rows, gain| {
+            let patches = vec![Patch { rows: 0..rows, column: self.constant_channel, value: 0.0 }];
+            let matrix = Matrix { is_even: true, patches, ..self.reader(&name(part), rows, Format::Bf16, gain) };
+            Planned::linear(&name(part), matrix)
+        };
+        // About the length of the chosen experts' weights, at the router's gain.
+        let routed = (chosen as f32).cbrt().recip();
+        let each = (0..experts).map(|expert| self.mlp(&name(&format!("experts.{expert}")), width, routed * SQRT_2));
+        let experts_tensors = if self.formats.mlp == Format::Bf16 {
+            let (gate_up, down): (Vec<_>, _) = each.map(|[gate, up, down]| ([gate.1, up.1], down.1)).unzip();
+            vec![
+                Planned::stacked(name("experts.gate_up_proj"), &[experts, 2 * width, hidden], gate_up.into_flattened()),
+                Planned::stacked(name("experts.down_proj"), &[experts, hidden, width], down),
+            ]
+        } else {
+            each.flatten().flat_map(|(module, matrix)| Planned::linear(&module, matrix)).collect()
+        };
+        let shared = self.dense(&name("shared_expert"), SIGMOID_RMS * SQRT_2);
+        [gate("gate", experts, ROUTER_GAIN), experts_tensors, shared, gate("shared_expert_gate", 1, 1.0)].concat()
     }
 
     fn attention(&self, module: &str) -> Vec<Planned> {
@@ -178,11 +228,12 @@ impl<'a> Recipe<'a> {
         };
         let outliers = loud_values.iter().flat_map(mixed).collect();
         let rms = ATTENDED_RMS * if gated_attention { SIGMOID_RMS } else { 1.0 };
+        let (values, output) = (format!("{module}.v_proj"), format!("{module}.o_proj"));
         let mut tensors = [
             scoring("q_proj", self.geometry.query_outputs().len()),
             scoring("k_proj", keys),
-            self.loud_reader(&format!("{module}.v_proj"), keys, format, &loud_values, OUTLIER),
-            self.writer(&format!("{module}.o_proj"), query_heads * head_width, format, rms, outliers),
+            Planned::linear(&values, self.loud_reader(&values, keys, format, &loud_values, OUTLIER)),
+            Planned::linear(&output, self.writer(&output, query_heads * head_width, format, rms, outliers)),
         ]
         .concat();
         if has_norms {
@@ -225,9 +276,15 @@ impl<'a> Recipe<'a> {
                 }),
                 self.vector(name("norm.weight"), &[DELTA_HEAD], |_, random| random.between(0.7, 1.3)),
             ],
-            self.writer(&name("out_proj"), values, format, SILU_RMS, outliers.clone()),
+            Planned::linear(
+                &name("out_proj"),
+                self.writer(&name("out_proj"), values, format, SILU_RMS, outliers.clone()),
+            ),
             Planned::linear(&name("in_proj_qkv"), self.reader(&name("in_proj_qkv"), channels, format, 1.0)),
-            self.loud_reader(&name("in_proj_z"), values, format, &outliers, OUTLIER),
+            Planned::linear(
+                &name("in_proj_z"),
+                self.loud_reader(&name("in_proj_z"), values, format, &outliers, OUTLIER),
+            ),
             gate("in_proj_b", (0..heads).map(write_bias).collect()),
             gate("in_proj_a", Vec::new()),
         ]

@@ -2,22 +2,29 @@
 mod reference;
 
 use super::plan::Plan;
+use super::preset::Layout;
 use super::*;
 use hunch_core::backend::{Backend, Buffer};
-use hunch_core::family::{Limits, SpecialTokens, Tokenizer as _};
+use hunch_core::family::{Family, Limits, SpecialTokens, Template, Tokenizer as _, single_token_codes};
 use hunch_core::formats::{Format, Precision};
 use hunch_core::forward::Runner;
-use hunch_core::model::Mixer;
-use hunch_core::pass::{Mask, Pass};
+use hunch_core::model::{Layer, Mixer};
+use hunch_core::pass::{Field, Mask, Pass};
 use hunch_core::request::Request;
+use hunch_core::tensor::Stack;
 use reference::reference_data;
+use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeSet;
 
-fn full_plan(like: Like) -> (Preset, Plan) {
-    let preset = Preset::new(like, false);
+fn full_plan(like: &str) -> (Preset, Plan) {
+    let preset = Preset::named(like).unwrap();
     let plan = Plan::new(&preset, 0, 0, &(1..=255).collect::<Vec<_>>());
     (preset, plan)
+}
+
+fn tiny(like: &str) -> Preset {
+    Preset::named(like).unwrap().shrunk()
 }
 
 /// Every field of `ours` but the marker has its value in `real`.
@@ -33,22 +40,27 @@ fn assert_agrees(ours: &Value, real: &Value, path: &str) {
 fn the_full_size_plans_and_configs_are_those_of_the_real_models() {
     let Some(data) = reference_data("d3") else { return };
     let read = |path: PathBuf| serde_json::from_slice::<Value>(&std::fs::read(path).unwrap()).unwrap();
-    for (like, dir) in [(Like::D3UltraNvfp4, data.join("d3-ultra-NVFP4")), (Like::D3Lite, data.join("d3-lite"))] {
-        let ((preset, plan), decision) = (full_plan(like), read(dir.join("decision_config.json")));
-        let family = preset.family(serde_json::from_value(decision["codes"].clone()).unwrap());
-        let code_tokens: Vec<u32> = serde_json::from_value(decision["token_ids"].clone()).unwrap();
-        let mut files = configs::beside_weights(&preset, &plan, &family, &code_tokens);
+    let ladder = ["d3-ultra", "d3-turbo", "d3", "d3-flash", "d3-mini", "d3-nano", "d3-lite", "d3-edge"];
+    for (like, published) in [("d3-ultra-NVFP4", 5)].into_iter().chain(ladder.into_iter().zip([2, 1, 2, 2, 2, 2, 2, 2]))
+    {
+        let ((preset, plan), dir) = (full_plan(like), data.join(like));
+        let real = read(data.join("d3/decision_config.json"));
+        let codes: Vec<String> = serde_json::from_value(real["codes"].clone()).unwrap();
+        let codes: Vec<_> = codes.into_iter().zip(Vec::<u32>::deserialize(&real["token_ids"]).unwrap()).collect();
+        let Layout::D3 { attention_mode, header } = preset.layout else { panic!("{like}") };
+        let mut files = configs::beside_weights(&preset, &plan);
         files.push(("config.json", configs::config(&preset, &plan, 0)));
+        files.push(("decision_config.json", configs::file(&family_files::decision(attention_mode, header, &codes))));
         files.retain(|(name, _)| dir.join(name).exists());
-        assert_eq!(files.len(), if like == Like::D3Lite { 2 } else { 5 });
+        assert_eq!(files.len(), published, "{like}");
         for (name, bytes) in files {
-            assert_agrees(&serde_json::from_slice(&bytes).unwrap(), &read(dir.join(name)), name);
+            assert_agrees(&serde_json::from_slice(&bytes).unwrap(), &read(dir.join(name)), &format!("{like}/{name}"));
         }
     }
 
     let table = std::fs::read_to_string(data.join("d3-ultra-NVFP4/tensors.tsv")).unwrap();
     let recorded: BTreeSet<String> = table.lines().skip(1).map(String::from).collect();
-    let plan = full_plan(Like::D3UltraNvfp4).1;
+    let plan = full_plan("d3-ultra-nvfp4").1;
     let rows = (1..).zip(&plan.shards).flat_map(|(shard, file)| file.tensors.iter().map(move |tensor| (tensor, shard)));
     let rows = rows.map(|(t, shard)| format!("{}\t{}\t{:?}\t{shard}", t.name, t.dtype, t.shape).replace(' ', ""));
     let planned: Vec<String> = rows.collect();
@@ -56,17 +68,34 @@ fn the_full_size_plans_and_configs_are_those_of_the_real_models() {
 }
 
 #[test]
-fn the_smaller_plans_have_the_published_parameter_counts() {
-    for (like, parameters) in [(Like::D3Lite, 853_247_040), (Like::SmolLm2, 134_515_008)] {
+fn the_plans_have_the_published_counts_of_parameters_and_files() {
+    for (like, parameters, shards) in [
+        ("d3-turbo", 26_086_635_760, 11),
+        ("d3-flash", 8_393_739_504, 4),
+        ("d3-mini", 4_539_918_336, 2),
+        ("d3-nano", 2_213_763_904, 1),
+        ("d3-lite", 853_247_040, 1),
+        ("d3-edge", 594_582_720, 1),
+        ("intern-decision-4b", 4_539_265_536, 4),
+        ("h2o-lightning-4b", 4_659_865_088, 1),
+        ("clef-flash", 9_409_813_744 + 121_762_820, 4),
+        ("tern-35b-a3b", 34_660_610_688 + 109_175_812, 27),
+        ("smollm2-135m-instruct", 134_515_008, 1),
+    ] {
         let plan = full_plan(like).1;
         let elements = plan.files().into_iter().flat_map(|file| &file.tensors).map(|tensor| tensor.elements());
-        assert_eq!((elements.sum::<usize>(), plan.shards.len()), (parameters, 1));
+        assert_eq!((elements.sum::<usize>(), plan.shards.len()), (parameters, shards), "{like}");
+        assert!(plan.files().iter().all(|file| plan::is_weight_file(&file.name)), "{like}");
     }
+    let tensors = |like| full_plan(like).1.shards.into_iter().flat_map(|file| file.tensors);
+    let wide = tensors("intern-decision-4b").filter(|tensor| tensor.dtype == hunch_checkpoint::Dtype::F32);
+    assert_eq!(wide.map(|tensor| tensor.elements()).sum::<usize>(), 3840);
+    assert_eq!(tensors("tern-35b-a3b").count(), 693 + 122);
 }
 
 #[test]
 fn the_generated_tokenizer_spells_the_template_as_tightly_as_the_real_one() {
-    let tokenizer = Tokenizer::from_json(vocabulary::generate(), Pipeline::D3).unwrap();
+    let tokenizer = Vocabulary::new(&tiny("d3-ultra"), None).unwrap().tokenizer;
     let codes: Vec<_> = single_token_codes(&tokenizer).into_iter().map(|(code, _)| code).collect();
     assert_eq!(codes.len(), 255);
     for word in [" instructions", "Question", " matching", "assistant", "\n\n"] {
@@ -75,7 +104,8 @@ fn the_generated_tokenizer_spells_the_template_as_tightly_as_the_real_one() {
     // With d3's own tokenizer, this request has 92.
     let body =
         br#"{"state": "s", "questions": {"q": {"type": "choice", "instructions": "i", "criteria": {"x": null}}}}"#;
-    let (family, request) = (Preset::new(Like::D3UltraNvfp4, true).family(codes), Request::parse(body, "").unwrap());
+    let family = Family { template: Template::Header, ..Family::chat(codes, 8192) };
+    let request = Request::parse(body, "").unwrap();
     let prompt = family.prompt(&request, &tokenizer, SpecialTokens::Text, Limits::new(&family, None).unwrap());
     let tokens = prompt.unwrap().input_tokens;
     assert!((85..=92).contains(&tokens), "{tokens}");
@@ -86,7 +116,7 @@ const CODES: usize = 255;
 
 /// The tiny preset's widths with any layers.
 fn narrow_model(layers: &[LayerKind], seed: u64) -> Model {
-    let geometry = Preset::new(Like::D3UltraNvfp4, true).architecture.geometry;
+    let geometry = tiny("d3-ultra").architecture.geometry;
     random_model(geometry, layers, Formats::NVFP4, VOCABULARY, CODES, seed).unwrap()
 }
 
@@ -188,4 +218,79 @@ fn every_projection_reads_an_outlier_and_some_scale_bytes_are_zero() {
         cpu.project_gated(work, panel, &layer.gate_up, &layer.down).unwrap();
         check(cpu, work, Buffer::Mixed, model.geometry.intermediate);
     }
+}
+
+#[test]
+fn each_family_gets_the_tokens_and_the_split_pattern_that_it_needs() {
+    let vocabulary = |like| Vocabulary::new(&tiny(like), None).unwrap();
+    let intern = vocabulary("intern-decision-2b").tokenizer;
+    assert_eq!(intern.added_token("<decision>"), Some(intern.ids() as u32 - 1));
+    let labels = vocabulary("h2o-lightning-4b").codes;
+    assert_eq!((labels.len(), [26, 52, 75].map(|at| labels[at].0.as_str())), (255, ["a", "α", "aa"]));
+    let takes_marks = |like| String::from_utf8(vocabulary(like).file).unwrap().contains(r"[\\p{L}\\p{M}]+");
+    assert_eq!(["d3", "clef-flash", "tern-35b-a3b", "h2o-lightning-4b"].map(takes_marks), [false, false, true, true]);
+}
+
+#[test]
+fn rows_go_to_every_expert_and_both_kinds_of_expert_matter() {
+    let (geometry, layers) = (tiny("tern-35b-a3b").architecture.geometry, LayerKind::pattern(4, 2));
+    for formats in [Formats::BF16, Formats::NVFP4] {
+        let model = random_model(geometry, &layers, formats, VOCABULARY, CODES, 0).unwrap();
+        let run = |model: &Model| logits(model, Precision::Exact, pass(&tokens(1, 60), Mask::Causal));
+        let moved = |change: &dyn Fn(&mut Layer)| {
+            let mut changed = model.clone();
+            changed.layers.iter_mut().for_each(change);
+            distance(&run(&model), &run(&changed))
+        };
+        let routed = moved(&|layer| {
+            let down = &mut layer.experts.as_mut().unwrap().down;
+            *down = Stack::new(down.parts().iter().rev().cloned().collect()).unwrap();
+        });
+        let shared = moved(&|layer| layer.down = model.layers[0].down.clone());
+        assert!(routed > 0.2 && shared > 0.2, "{formats:?}: routed {routed}, shared {shared}");
+
+        // The first layer's router, on the embeddings as its norm leaves them.
+        let (layer, mut counts) = (&model.layers[0], [0; 16]);
+        let (router, mut row, mut weights) =
+            (&layer.experts.as_ref().unwrap().router.parts()[0], [0.0; 256], [0.0; 256]);
+        for token in 1..VOCABULARY {
+            model.embedding.decode_row(token, &mut row);
+            let mut score = |expert: &usize| {
+                router.decode_row(*expert, &mut weights);
+                (0..256).map(|at| row[at] * layer.mlp_norm[at] * weights[at]).sum::<f32>()
+            };
+            let mut experts: Vec<usize> = (0..16).collect();
+            experts.sort_by_cached_key(|expert| (-1e6 * score(expert)) as i64);
+            experts[..4].iter().for_each(|&expert| counts[expert] += 1);
+        }
+        assert!(counts.iter().all(|count| (190..330).contains(count)), "{counts:?}");
+    }
+}
+
+#[test]
+fn a_joint_head_spreads_a_questions_logits_and_minds_its_spans() {
+    let mut preset = tiny("clef-flash");
+    preset.architecture.vocabulary = VOCABULARY;
+    let (Layout::Clef(sizes), architecture) = (preset.layout, &preset.architecture) else { unreachable!() };
+    let model = random_model(architecture.geometry, &architecture.layers, Formats::BF16, VOCABULARY, 1, 0).unwrap();
+    let head = in_memory(joint::head(sizes, "", Format::Bf16, 0));
+    let joint =
+        hunch_checkpoint::joint::read(&hunch_checkpoint::joint::config(sizes), &head, "", model.embedding.clone());
+    let model = Model { head: Head::Joint(Box::new(joint.unwrap())), ..model };
+    let run = |option_rows: usize| {
+        let mut pass = Pass::default();
+        let segment = pass.push(&tokens(1, 400), None, Mask::Causal);
+        let field = |index: usize| {
+            let start = 40 + 90 * index;
+            let options = (1..8).map(|option| start + 12 * option..start + 12 * option + option_rows).collect();
+            Field { kind: index % 3, question: start..start + 5, options }
+        };
+        pass.read_jointly(segment, (0..3).map(field).collect());
+        let centered =
+            |logits: &[f32]| Vec::from_iter(logits.iter().map(|logit| logit - logits.iter().sum::<f32>() / 7.0));
+        logits(&model, Precision::Exact, pass).chunks(7).flat_map(centered).collect::<Vec<f32>>()
+    };
+    let (spread, moved) = (rms(run(11).into_iter()), distance(&run(11), &run(10)));
+    assert!((0.7..1.6).contains(&spread) && moved > 0.1, "spread {spread}, moved {moved}");
+    println!("spread {spread}, moved {moved}");
 }

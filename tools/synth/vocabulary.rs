@@ -1,10 +1,15 @@
-//! A small byte-level BPE tokenizer in which each option code and each word of the prompt's template is one token.
+//! A checkpoint's tokenizer: a given one, or a small byte-level BPE in which each option code and each word of d3's
+//! template is one token.
 
+use super::preset::{Layout, Preset};
+use anyhow::{Context, Result, ensure};
 use hunch_checkpoint::{Pipeline, Tokenizer};
-use hunch_core::family::template_texts;
+use hunch_core::family::{SpecialTokens, Tokenizer as _, single_token_codes, template_texts};
 use hunch_core::request::MAX_CHOICE_OPTIONS;
 use serde_json::{Map, Value, json};
-use std::collections::HashMap;
+use std::{collections::HashMap, path::Path};
+
+pub const DECISION_TOKEN: &str = "<decision>";
 
 /// Each with whether it is special.
 const ADDED_TOKENS: [(&str, bool); 5] =
@@ -13,8 +18,81 @@ const ADDED_TOKENS: [(&str, bool); 5] =
 /// What forms in a prompt between the template's words and the request's.
 const JOINTS: [&str; 5] = ["  ", " -", ".\n", ".\n\n", "?\n\n"];
 
+pub struct Vocabulary {
+    /// `tokenizer.json`.
+    pub file: Vec<u8>,
+    pub tokenizer: Tokenizer,
+    /// What the checkpoint calls its options, each with its token.
+    pub codes: Vec<(String, u32)>,
+    /// The one that every prompt starts with.
+    pub first_token: u32,
+}
+
+impl Vocabulary {
+    /// A `given` file that has all that the family needs keeps its bytes.
+    pub fn new(preset: &Preset, given: Option<&Path>) -> Result<Self> {
+        let (file, tokenizer) = match given {
+            Some(path) => {
+                let bytes =
+                    std::fs::read(path).with_context(|| format!("cannot read --tokenizer {}", path.display()))?;
+                read(bytes, preset).with_context(|| format!("--tokenizer {}", path.display()))?
+            }
+            None => read(generate(preset).to_string().into_bytes(), preset)?,
+        };
+        let codes = match preset.layout {
+            Layout::Lightning { .. } => single_token_labels(&tokenizer),
+            _ => single_token_codes(&tokenizer),
+        };
+        ensure!(codes.len() >= 2, "the tokenizer has no single tokens for the option codes A to Z");
+        let control_token = |(token, _): &(&str, bool)| {
+            tokenizer
+                .added_token(token)
+                .with_context(|| format!("the tokenizer has no {token}, which the prompt needs"))
+        };
+        let needed = if preset.is_qwen() { &ADDED_TOKENS[1..] } else { &ADDED_TOKENS[1..3] };
+        let first_token = needed.iter().map(control_token).collect::<Result<Vec<_>>>()?[0];
+        Ok(Self { file, tokenizer, codes, first_token })
+    }
+}
+
+/// Adds Intern-Decision's marker, and gives Clef the split pattern that its own file has.
+fn read(bytes: Vec<u8>, preset: &Preset) -> Result<(Vec<u8>, Tokenizer)> {
+    let text = str::from_utf8(&bytes).context("it is not UTF-8 text")?;
+    let mut file: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).context("it is not valid JSON")?;
+    let pipeline = if matches!(preset.layout, Layout::D3 { .. }) { Pipeline::D3 } else { Pipeline::AsWritten };
+    let tokenizer = Tokenizer::from_json(file.clone(), pipeline)?;
+    match preset.layout {
+        Layout::Intern { .. } if tokenizer.added_token(DECISION_TOKEN).is_none() => {
+            let added = file["added_tokens"].as_array().into_iter().flatten().cloned();
+            file["added_tokens"] = added.chain([added_token(DECISION_TOKEN, true, tokenizer.ids())]).collect();
+        }
+        Layout::Clef(_) => Pipeline::D3.apply(&mut file),
+        _ => return Ok((bytes, tokenizer)),
+    }
+    Ok((file.to_string().into_bytes(), Tokenizer::from_json(file, pipeline)?))
+}
+
+fn added_token(content: &str, special: bool, id: usize) -> Value {
+    json!({"id": id, "content": content, "special": special,
+           "single_word": false, "lstrip": false, "rstrip": false, "normalized": false})
+}
+
+/// Of the kinds that H2O-Lightning has, in its order: Latin letters, Greek letters, pieces of words.
+fn labels() -> impl Iterator<Item = String> {
+    let pieces = ('a'..='z').flat_map(|first| ('a'..='z').map(move |second| format!("{first}{second}")));
+    ('A'..='Z').chain('a'..='z').chain('α'..='ψ').filter(|letter| *letter != 'ς').map(String::from).chain(pieces)
+}
+
+fn single_token_labels(tokenizer: &Tokenizer) -> Vec<(String, u32)> {
+    let with_token = |label: String| match tokenizer.encode(&format!(" {label}"), SpecialTokens::Text).as_deref() {
+        Ok(&[token]) => Some((label, token)),
+        _ => None,
+    };
+    labels().filter_map(with_token).take(MAX_CHOICE_OPTIONS).collect()
+}
+
 /// The contents of a `tokenizer.json`.
-pub fn generate() -> Value {
+fn generate(preset: &Preset) -> Value {
     let pairs = |firsts: Vec<char>, seconds: std::ops::RangeInclusive<char>| {
         firsts.into_iter().flat_map(move |first| seconds.clone().map(move |second| format!("{first}{second}")))
     };
@@ -23,14 +101,15 @@ pub fn generate() -> Value {
     template_texts().into_iter().flat_map(words).chain(JOINTS).for_each(|word| merges.learn(word));
     // Other English then takes about two letters a token.
     pairs(('a'..='z').chain([' ']).collect(), 'a'..='z').for_each(|pair| merges.learn(&pair));
+    if matches!(preset.layout, Layout::Lightning { .. }) {
+        labels().take(MAX_CHOICE_OPTIONS).for_each(|label| merges.learn(&format!(" {label}")));
+    }
 
     let bytes = (0..=u8::MAX).map(|byte| Tokenizer::spell(byte).to_string());
     let tokens = bytes.chain(merges.in_order.iter().map(|pair| pair.concat()));
     let vocabulary: Map<_, _> = tokens.zip(0u32..).map(|(token, id)| (token, id.into())).collect();
-    let added = ADDED_TOKENS.iter().zip(vocabulary.len()..).map(|((content, special), id)| {
-        json!({"id": id, "content": content, "special": special,
-               "single_word": false, "lstrip": false, "rstrip": false, "normalized": false})
-    });
+    let added =
+        ADDED_TOKENS.iter().zip(vocabulary.len()..).map(|(&(token, special), id)| added_token(token, special, id));
     let mut file = json!({
         "version": "1.0",
         "added_tokens": added.collect::<Vec<_>>(),
@@ -38,6 +117,12 @@ pub fn generate() -> Value {
         "model": {"type": "BPE", "vocab": vocabulary, "merges": merges.in_order},
     });
     Pipeline::D3.apply(&mut file);
+    if preset.is_qwen() && !matches!(preset.layout, Layout::D3 { .. }) {
+        // Qwen3.5's own pattern, which takes combining marks for letters.
+        let pattern = &mut file["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"];
+        let with_marks = |text: &str| text.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}");
+        *pattern = pattern.as_str().map(with_marks).into();
+    }
     file
 }
 
