@@ -1,6 +1,7 @@
 //! A model that is found, verified, loaded and warm, and turns requests into answers.
 
 use crate::device::{DeviceArgs, DeviceInfo, KernelCheck};
+use crate::family::FamilyArgs;
 use crate::phases::Phases;
 use crate::remembering::Remembering;
 use crate::start::Cold;
@@ -9,8 +10,8 @@ use crate::warmup::{self, Quiz};
 use anyhow::Result;
 use clap::Args;
 use hunch_checkpoint::{Checkpoint, Tokenizer};
-use hunch_core::answer::{self, Usage};
-use hunch_core::family::{Family, Limits, Prompt, SpecialTokens, Temperatures};
+use hunch_core::answer::{self, Confidence, Style, Usage};
+use hunch_core::family::{Family, FamilyName, Limits, Prompt, SpecialTokens, Temperatures};
 use hunch_core::forward::{Forward, Stepper};
 use hunch_core::refusal::Refusal;
 use hunch_core::request::Request;
@@ -25,19 +26,36 @@ pub struct EngineArgs {
     pub model: ModelArgs,
     #[command(flatten)]
     pub device: DeviceArgs,
-    /// The most tokens of the state and one question; a whole request may have twice as many [default: 32768]
+    #[command(flatten)]
+    pub family: FamilyArgs,
+    /// The most tokens of one prompt, such as the state and one question; a request of several may have twice as many [default: 32768]
     #[arg(long, env = "HUNCH_MAX_CONTEXT", value_name = "TOKENS")]
     pub max_context: Option<usize>,
     /// Divides the logits after the model's own temperature: one number, or some of noul=T,choice=T,score=T
     /// [default: the catalogue's, else 1]
     #[arg(long, env = "HUNCH_TEMPERATURE", value_name = "T", value_parser = parse_temperatures)]
     pub temperature: Option<TemperatureOverrides>,
-    /// What a special token typed in a request is: text, or with parse the token itself
-    #[arg(long, env = "HUNCH_SPECIAL_TOKENS", value_name = "MODE", default_value = "text", value_parser = parse_special_tokens)]
-    pub special_tokens: SpecialTokens,
+    /// The least probability for a noul's likelier side: above 0.5, or 0 for none [default: the model's]
+    #[arg(long, env = "HUNCH_NOUL_FLOOR", value_name = "P", value_parser = parse_noul_floor)]
+    pub noul_floor: Option<f64>,
+    /// What `confidence` is: rescaled, by System One's formulas, or top, the largest probability
+    #[arg(long, env = "HUNCH_CONFIDENCE", value_name = "KIND", default_value = "rescaled", value_parser = parse_confidence)]
+    pub confidence: Confidence,
     /// Start even if a catalogued decision model misses the warm-up's obvious questions
     #[arg(long, env = "HUNCH_SKIP_WARMUP_CHECK", value_parser = clap::builder::BoolishValueParser::new())]
     pub skip_warmup_check: bool,
+}
+
+impl EngineArgs {
+    /// Those that were given of the flags that replace a setting of the model's own.
+    fn overrides(&self) -> Vec<&'static str> {
+        let flags = [
+            self.family.family.map(|_| "--family"),
+            self.family.attention_mode.map(|_| "--attention-mode"),
+            self.noul_floor.map(|_| "--noul-floor"),
+        ];
+        flags.into_iter().flatten().collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -80,11 +98,19 @@ fn parse_temperatures(text: &str) -> Result<TemperatureOverrides, String> {
     Ok(overrides)
 }
 
-fn parse_special_tokens(text: &str) -> Result<SpecialTokens, &'static str> {
-    [SpecialTokens::Text, SpecialTokens::Parse]
+fn parse_noul_floor(text: &str) -> Result<f64, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|&floor| answer::is_noul_floor(floor))
+        .ok_or("expected 0, or a number between 0.5 and 1")
+}
+
+fn parse_confidence(text: &str) -> Result<Confidence, &'static str> {
+    [Confidence::Rescaled, Confidence::Top]
         .into_iter()
-        .find(|mode| mode.name() == text)
-        .ok_or("expected text or parse")
+        .find(|kind| kind.name() == text)
+        .ok_or("expected rescaled or top")
 }
 
 /// What `/v1/info` and receipts say of the engine. It names no path of the machine.
@@ -95,6 +121,11 @@ pub struct Info {
     pub revision: Option<String>,
     pub family: &'static str,
     pub attention_mode: &'static str,
+    /// Under that mask; 0 is none.
+    pub noul_floor: f64,
+    pub confidence: &'static str,
+    /// The flags that replaced a setting of the model's own.
+    pub overrides: Vec<&'static str>,
     /// The model only shows the plumbing at work.
     pub demo: bool,
     /// The weights are random.
@@ -118,6 +149,9 @@ impl Info {
         match (self.synthetic, self.demo) {
             (true, _) => Some("random weights, for tests and timing; the answers mean nothing"),
             (false, true) => Some("a demo of the plumbing and not a decision model; it answers at chance"),
+            (false, false) if self.family == FamilyName::Chat.as_str() => {
+                Some("a chat model asked zero-shot; its probabilities are not calibrated")
+            }
             (false, false) => None,
         }
     }
@@ -128,6 +162,9 @@ impl Info {
 pub struct TemperatureInfo {
     /// The first row that holds applies.
     model: Vec<ModelTemperature>,
+    /// The model's own for each type under its default mask, if it has such.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model_by_type: Option<BTreeMap<&'static str, f64>>,
     noul: f64,
     choice: f64,
     score: f64,
@@ -144,7 +181,9 @@ impl TemperatureInfo {
         let rows = family.temperature.rows.iter().map(|&(most, temperature)| (Some(most), temperature));
         let rows = rows.chain([(None, family.temperature.otherwise)]);
         let model = rows.map(|(max_questions, temperature)| ModelTemperature { max_questions, temperature }).collect();
-        Self { model, noul, choice, score }
+        let own = Some(family.calibration(family.attention).temperatures).filter(|own| *own != Temperatures::ONE);
+        let model_by_type = own.map(|own| [("noul", own.noul), ("choice", own.choice), ("score", own.score)].into());
+        Self { model, model_by_type, noul, choice, score }
     }
 }
 
@@ -154,6 +193,8 @@ pub struct Engine {
     special_tokens: SpecialTokens,
     limits: Limits,
     temperatures: Temperatures,
+    noul_floor: Option<f64>,
+    confidence: Confidence,
     runner: Mutex<Box<dyn Stepper>>,
     info: Info,
     description: Option<&'static str>,
@@ -197,14 +238,17 @@ impl Engine {
             model: source.name.clone(),
             revision: source.revision.clone(),
             family: family.name(),
-            attention_mode: family.attention.name(),
+            attention_mode: family.attention_name(family.attention),
+            noul_floor: args.noul_floor.unwrap_or(family.calibration(family.attention).noul_floor),
+            confidence: args.confidence.name(),
+            overrides: args.overrides(),
             demo: family.is_demo(),
             synthetic,
             verified_against: verified.against.to_string(),
             sha256: verified.files,
             device: loaded.info,
             temperatures: TemperatureInfo::new(&family, temperatures),
-            special_tokens: args.special_tokens.name(),
+            special_tokens: args.family.special_tokens.name(),
             kernel_check,
             warmup_check,
         };
@@ -215,9 +259,11 @@ impl Engine {
         Ok(Self {
             family,
             tokenizer: Remembering::new(tokenizer, limits.per_question_context),
-            special_tokens: args.special_tokens,
+            special_tokens: args.family.special_tokens,
             limits,
             temperatures,
+            noul_floor: args.noul_floor,
+            confidence: args.confidence,
             runner,
             info,
             description,
@@ -269,7 +315,9 @@ impl Engine {
     /// The same from the logits of its passes.
     pub fn body(&self, request: &Request, prompt: &Prompt, logits: &[f32], usage: Usage) -> Result<Vec<u8>, Refusal> {
         let logits = prompt.option_logits(&request.questions, logits, self.temperatures)?;
-        Ok(answer::body(&self.info.model, self.info.demo, request, &logits, usage)?)
+        let noul_floor = self.noul_floor.unwrap_or(prompt.calibration.noul_floor);
+        let style = Style { model: &self.info.model, is_demo: self.info.demo, confidence: self.confidence, noul_floor };
+        Ok(answer::body(style, request, &logits, usage)?)
     }
 }
 

@@ -5,6 +5,7 @@ mod bench;
 mod catalogue;
 mod device;
 mod engine;
+mod family;
 mod fetch;
 mod kernels;
 mod models;
@@ -53,7 +54,7 @@ enum Command {
     Selftest(selftest::Args),
     /// Lists the GPU code inside this binary
     Kernels(kernels::Args),
-    /// Prints the token ids of texts, for the oracle
+    /// Prints the token ids of texts or requests, for the oracle
     #[command(hide = true)]
     Tokenize(tokenize::Args),
     /// Writes the residual between the layers of one pass, for the oracle

@@ -6,6 +6,7 @@
 
 use crate::device::{Device, KernelCheck, Loaded};
 use crate::engine::EngineArgs;
+use crate::family::FamilyArgs;
 use crate::phases::Phases;
 use crate::store::{self, Source, Verified, Verify};
 use crate::warmup;
@@ -37,12 +38,12 @@ struct Files {
 }
 
 impl Files {
-    fn start(source: Source, phases: &Phases) -> Self {
+    fn start(source: Source, family: FamilyArgs, phases: &Phases) -> Self {
         let source = Arc::new(source);
         let (hashed, clock) = (source.clone(), phases.clone());
         let hashing = std::thread::spawn(move || clock.time("hashing", || hashed.verify()));
         let (dir, clock) = (source.dir.clone(), phases.clone());
-        let opening = std::thread::spawn(move || clock.time("mapping", || Checkpoint::begin(&dir)));
+        let opening = std::thread::spawn(move || clock.time("mapping", || family.open(&dir)));
         Self { source, hashing, opening }
     }
 }
@@ -55,11 +56,11 @@ impl Cold {
     /// Downloads the model if need be.
     pub fn load(args: &EngineArgs, phases: &Phases) -> Result<Self> {
         // A download waits until the device's flags are known to be good.
-        let at_hand = store::at_hand(&args.model).map(|source| Files::start(source, phases));
+        let at_hand = store::at_hand(&args.model).map(|source| Files::start(source, args.family, phases));
         let device = phases.time("driver", || Device::choose(&args.device, args.model.cache.root()))?;
         let Files { source, hashing, opening } = match at_hand {
             Some(files) => files,
-            None => Files::start(phases.time("finding", || device.source(&args.model))?, phases),
+            None => Files::start(phases.time("finding", || device.source(&args.model))?, args.family, phases),
         };
         eprintln!("loading {} on {}", source.name, device.gpu().map_or("the CPU", |card| &card.name));
         // A damaged file breaks the loader too, but only the verifier knows the remedy.

@@ -1,7 +1,7 @@
 //! A body through both APIs' parsers, and on to its answer.
 #![no_main]
 
-use hunch_core::answer::{self, Usage};
+use hunch_core::answer::{self, Style, Usage};
 use hunch_core::json;
 use hunch_core::request::Request;
 
@@ -15,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
             Ok(request) => {
                 let options = request.questions.iter().map(|question| 0..question.kind.options());
                 let logits: Vec<_> = options.map(|options| options.map(|option| option as f64).collect()).collect();
-                answer::body("m", false, &request, &logits, Usage::default()).unwrap()
+                answer::body(Style::default(), &request, &logits, Usage::default()).unwrap()
             }
             Err(refusal) => {
                 assert!(matches!(refusal.status, 400 | 422));

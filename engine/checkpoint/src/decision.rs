@@ -10,6 +10,7 @@ use serde_json::Value;
 use std::{num::NonZeroUsize, path::Path};
 
 pub const FILE: &str = "decision_config.json";
+pub const READOUT: &str = "readout.safetensors";
 
 #[derive(Debug, Clone)]
 pub struct Decision {
@@ -20,9 +21,7 @@ pub struct Decision {
 
 impl Decision {
     pub fn read(dir: &Path, config: &Config) -> Result<Self> {
-        let path = dir.join(FILE);
-        ensure!(path.exists(), "{FILE} is missing. A Qwen3.5 model is served only as a d3 model, which has that file");
-        Self::parse(&files::read_object(&path)?, config.max_positions).context(FILE)
+        Self::parse(&files::read_object(&dir.join(FILE))?, config.max_positions).context(FILE)
     }
 
     fn parse(file: &Value, max_positions: usize) -> Result<Self> {
@@ -76,7 +75,7 @@ impl Decision {
 
     /// `[codes, hidden]`. Its file is not in the index.
     pub fn readout(&self, dir: &Path, hidden: usize) -> Result<Vec<f32>> {
-        let file = Tensors::open_file(dir, "readout.safetensors")?;
+        let file = Tensors::open_file(dir, READOUT)?;
         let values = file.floats("weight", &[self.family.codes.len(), hidden])?;
         Ok(if self.bf16_readout { values.into_iter().map(|value| from_bf16(to_bf16(value))).collect() } else { values })
     }

@@ -26,13 +26,19 @@ pub fn refuse_lfs_pointer(path: &Path, bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// A file that holds one JSON object.
-pub fn read_object(path: &Path) -> Result<Value> {
+/// Without its byte order mark.
+pub fn read_text(path: &Path) -> Result<String> {
     let bytes = fs::read(path).map_err(|error| unreadable(path, error))?;
     refuse_lfs_pointer(path, &bytes)?;
-    let text = str::from_utf8(&bytes).with_context(|| format!("{} is not UTF-8 text", name(path)))?;
-    let value: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .with_context(|| format!("{} is not valid JSON", name(path)))?;
+    let mut text = String::from_utf8(bytes).with_context(|| format!("{} is not UTF-8 text", name(path)))?;
+    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+    Ok(text)
+}
+
+/// A file that holds one JSON object.
+pub fn read_object(path: &Path) -> Result<Value> {
+    let value: Value =
+        serde_json::from_str(&read_text(path)?).with_context(|| format!("{} is not valid JSON", name(path)))?;
     ensure!(value.is_object(), "{} does not hold a JSON object", name(path));
     Ok(value)
 }

@@ -4,8 +4,11 @@
 
 mod config;
 mod decision;
+mod family;
 mod files;
+mod inference_py;
 pub mod joint;
+mod serve_config;
 pub mod sha256;
 mod shard;
 mod tensors;
@@ -23,9 +26,9 @@ pub use tokenizer::{Pipeline, Tokenizer};
 
 use anyhow::{Context, Result, bail, ensure};
 use config::Config;
-use decision::Decision;
-use hunch_core::family::{Family, single_token_codes};
-use hunch_core::model::{Head, Model};
+use family::Recognized;
+use hunch_core::family::{Family, FamilyName};
+use hunch_core::model::Model;
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::Instant;
@@ -50,17 +53,22 @@ pub struct Opening {
     tokenizer: Pending,
 }
 
-enum Pending {
-    Building(JoinHandle<Result<(Tokenizer, Instant)>>),
-    Built(Box<(Tokenizer, Instant)>),
+struct Pending {
+    building: Option<JoinHandle<Result<(Tokenizer, Instant)>>>,
+    built: Option<(Tokenizer, Instant)>,
 }
 
 impl Pending {
-    fn wait(self) -> Result<(Tokenizer, Instant)> {
-        match self {
-            Self::Building(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            Self::Built(built) => Ok(*built),
+    fn wait(&mut self) -> Result<&Tokenizer> {
+        if let Some(thread) = self.building.take() {
+            self.built = Some(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
         }
+        Ok(&self.built.as_ref().expect("a tokenizer that failed is not waited for again").0)
+    }
+
+    fn finish(mut self) -> Result<(Tokenizer, Instant)> {
+        self.wait()?;
+        Ok(self.built.expect("it was waited for"))
     }
 }
 
@@ -71,48 +79,29 @@ fn cannot_load(dir: &Path) -> String {
 impl Checkpoint {
     /// Maps a folder's weights and checks every shape and scale. It writes nothing and checks no hashes.
     pub fn open(dir: &Path) -> Result<Self> {
-        Ok(Self::begin(dir)?.finish()?.0)
+        Ok(Self::begin(dir, None)?.finish()?.0)
     }
 
-    /// The same, returning as soon as the model is whole.
-    pub fn begin(dir: &Path) -> Result<Opening> {
+    /// The same, returning as soon as the model is whole. With no `family`, the files tell it.
+    pub fn begin(dir: &Path, family: Option<FamilyName>) -> Result<Opening> {
         ensure!(dir.is_dir(), "{} is not a folder. Name the folder that holds the model's config.json", dir.display());
-        Opening::read(dir).with_context(|| cannot_load(dir))
+        Opening::read(dir, family).with_context(|| cannot_load(dir))
     }
 }
 
 impl Opening {
-    fn read(dir: &Path) -> Result<Self> {
+    fn read(dir: &Path, family: Option<FamilyName>) -> Result<Self> {
         let config = Config::read(dir)?;
-        let architecture = &config.architecture;
-        let decision = match architecture.backbone {
-            Backbone::Qwen35 => Some(Decision::read(dir, &config)?),
-            Backbone::Llama if dir.join(decision::FILE).exists() => {
-                bail!("{} on a Llama backbone is not supported: d3 models are Qwen3.5", decision::FILE)
-            }
-            Backbone::Llama => None,
-        };
-        let (began, folder, codes, vocabulary) =
-            (Instant::now(), dir.to_owned(), decision.clone(), architecture.vocabulary);
+        let recognized = Recognized::read(dir, &config, family)?;
+        let (began, folder, known, vocabulary) =
+            (Instant::now(), dir.to_owned(), recognized.clone(), config.architecture.vocabulary);
         let building = std::thread::spawn(move || {
-            matching_tokenizer(&folder, codes.as_ref(), vocabulary).map(|tokenizer| (tokenizer, Instant::now()))
+            matching_tokenizer(&folder, &known, vocabulary).map(|tokenizer| (tokenizer, Instant::now()))
         });
         let tensors = Tensors::open(dir)?;
-        let (mut model, mut tokenizer) = (architecture.assemble(&tensors)?, Pending::Building(building));
-
-        let family = if let Some(decision) = decision {
-            model.head = Head::Codes(decision.readout(dir, architecture.geometry.hidden)?);
-            decision.family
-        } else {
-            // A chat model's head is the rows of its codes' tokens.
-            let built = tokenizer.wait()?;
-            let (codes, tokens): (Vec<_>, Vec<_>) = single_token_codes(&built.0).into_iter().unzip();
-            ensure!(codes.len() >= 2, "tokenizer.json has no single tokens for the option codes A to Z");
-            model.head =
-                Head::Codes(weights::lm_head_rows(&tensors, &model.embedding, config.tied_embedding, &tokens)?);
-            tokenizer = Pending::Built(Box::new(built));
-            Family::chat(codes, config.max_positions)
-        };
+        let mut model = config.architecture.assemble(&tensors)?;
+        let mut tokenizer = Pending { building: Some(building), built: None };
+        let family = recognized.complete(dir, &config, &tensors, &mut model, || tokenizer.wait())?;
         Ok(Self { model, family, began, dir: dir.into(), synthetic: config.synthetic, tokenizer })
     }
 
@@ -120,7 +109,7 @@ impl Opening {
     pub fn finish(self) -> Result<(Checkpoint, Instant)> {
         let Self { model, family, dir, synthetic, tokenizer, .. } = self;
         let finish = || {
-            let (tokenizer, ended) = tokenizer.wait()?;
+            let (tokenizer, ended) = tokenizer.finish()?;
             if let Some(token) = family.control_tokens().iter().find(|token| tokenizer.added_token(token).is_none()) {
                 bail!("tokenizer.json has no added token {token}, which the {} prompt needs", family.name());
             }
@@ -130,13 +119,15 @@ impl Opening {
     }
 }
 
-fn matching_tokenizer(dir: &Path, decision: Option<&Decision>, vocabulary: usize) -> Result<Tokenizer> {
-    let tokenizer = Tokenizer::open(dir, if decision.is_some() { Pipeline::D3 } else { Pipeline::AsWritten })?;
+fn matching_tokenizer(dir: &Path, recognized: &Recognized, vocabulary: usize) -> Result<Tokenizer> {
+    let tokenizer = Tokenizer::open(dir, recognized.pipeline())?;
     ensure!(
         tokenizer.ids() <= vocabulary,
         "tokenizer.json has {} token ids, but config.json's vocab_size is {vocabulary}: they belong to different models",
         tokenizer.ids(),
     );
-    decision.map_or(Ok(()), |decision| decision.check_codes(&tokenizer))?;
+    if let Recognized::D3(decision) = recognized {
+        decision.check_codes(&tokenizer)?;
+    }
     Ok(tokenizer)
 }

@@ -8,14 +8,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, path::Path};
 
-/// d3's runtime splits by this pattern. The one in its `tokenizer.json` differs: it takes combining marks for letters.
+/// Qwen2's, which d3 and H2O-Lightning are run with. The one in their `tokenizer.json` takes combining marks for letters.
 const D3_PATTERN: &str =
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 /// How text is normalized and split before the merges.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pipeline {
-    /// As d3's runtime does it, which takes only the vocabulary, the merges and the added tokens from the file.
+    /// As d3's runtime and H2O-Lightning's do it, which take only the vocabulary, the merges and the added tokens from the file.
     D3,
     AsWritten,
 }

@@ -17,13 +17,49 @@ pub struct Usage {
     pub cache_write_tokens: usize,
 }
 
+/// What `confidence` is, for a choice or a score.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Confidence {
+    /// System One's formulas, by which an even spread has none.
+    #[default]
+    Rescaled,
+    /// The largest probability.
+    Top,
+}
+
+impl Confidence {
+    /// The spelling of `--confidence`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rescaled => "rescaled",
+            Self::Top => "top",
+        }
+    }
+}
+
+/// What shapes a response besides the request and the logits.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Style<'a> {
+    pub model: &'a str,
+    pub is_demo: bool,
+    pub confidence: Confidence,
+    /// A noul's likelier side is given no less than this. 0 is no floor.
+    pub noul_floor: f64,
+}
+
+/// Any other would do nothing, or make every answer certain.
+pub fn is_noul_floor(floor: f64) -> bool {
+    floor == 0.0 || (0.5 < floor && floor < 1.0)
+}
+
 /// The body of a 200, in the request's own API. `logits` holds each question's option logits, already divided by
 /// its temperature.
-pub fn body(model: &str, is_demo: bool, request: &Request, logits: &[Vec<f64>], usage: Usage) -> Result<Vec<u8>> {
+pub fn body(style: Style, request: &Request, logits: &[Vec<f64>], usage: Usage) -> Result<Vec<u8>> {
     let Api::Decisions(echoes) = &request.api else {
-        return response(model, is_demo, &request.questions, logits, usage.input_tokens);
+        return response(style, &request.questions, logits, usage.input_tokens);
     };
-    let answers = echoes.iter().zip(answers(&request.questions, logits)?).map(|(echo, answer)| decision(echo, answer));
+    let answers =
+        echoes.iter().zip(answers(style, &request.questions, logits)?).map(|(echo, answer)| decision(echo, answer));
     let Usage { input_tokens, cached_tokens, cache_write_tokens } = usage;
     let cache = [("cached_tokens", cached_tokens.into()), ("cache_write_tokens", cache_write_tokens.into())];
     let usage = Value::object([
@@ -33,23 +69,17 @@ pub fn body(model: &str, is_demo: bool, request: &Request, logits: &[Vec<f64>], 
         ("input_tokens_details", Value::object(cache)),
         ("output_tokens_details", Value::object([("reasoning_tokens", 0.into())])),
     ]);
-    Ok(envelope(model, is_demo, Value::Array(answers.collect()), usage))
+    Ok(envelope(style, Value::Array(answers.collect()), usage))
 }
 
 /// The same for System One.
-pub fn response(
-    model: &str,
-    is_demo: bool,
-    questions: &[Question],
-    logits: &[Vec<f64>],
-    input_tokens: usize,
-) -> Result<Vec<u8>> {
-    let answers = questions.iter().map(|question| question.name.clone()).zip(answers(questions, logits)?);
+pub fn response(style: Style, questions: &[Question], logits: &[Vec<f64>], input_tokens: usize) -> Result<Vec<u8>> {
+    let answers = questions.iter().map(|question| question.name.clone()).zip(answers(style, questions, logits)?);
     let usage = Value::object([("input_tokens", input_tokens.into()), ("output_tokens", 0.into())]);
-    Ok(envelope(model, is_demo, Value::Object(answers.collect()), usage))
+    Ok(envelope(style, Value::Object(answers.collect()), usage))
 }
 
-fn envelope(model: &str, is_demo: bool, answers: Value, usage: Value) -> Vec<u8> {
+fn envelope(Style { model, is_demo, .. }: Style, answers: Value, usage: Value) -> Vec<u8> {
     let mut fields = vec![("model".into(), model.into()), ("answers".into(), answers), ("usage".into(), usage)];
     if is_demo {
         fields.push(("x_demo".into(), Value::Bool(true)));
@@ -57,12 +87,12 @@ fn envelope(model: &str, is_demo: bool, answers: Value, usage: Value) -> Vec<u8>
     Value::Object(fields).to_string().into_bytes()
 }
 
-fn answers(questions: &[Question], logits: &[Vec<f64>]) -> Result<Vec<Value>> {
+fn answers(style: Style, questions: &[Question], logits: &[Vec<f64>]) -> Result<Vec<Value>> {
     if !questions.iter().map(|question| question.kind.options()).eq(logits.iter().map(Vec::len)) {
         return Err(Error("the model's logits do not match the questions' options".into()));
     }
     check_finite(logits.iter().flatten().copied())?;
-    Ok(questions.iter().zip(logits).map(|(question, logits)| answer(&question.kind, &softmax(logits))).collect())
+    Ok(questions.iter().zip(logits).map(|(question, logits)| answer(style, &question.kind, &softmax(logits))).collect())
 }
 
 pub(crate) fn check_finite(logits: impl IntoIterator<Item = impl Into<f64>>) -> Result<()> {
@@ -83,13 +113,17 @@ fn number(value: f64) -> Value {
     Value::Number(format!("{value:e}"))
 }
 
-fn answer(kind: &Kind, p: &[f64]) -> Value {
+fn answer(style: Style, kind: &Kind, p: &[f64]) -> Value {
     let options = p.len() as f64;
     let mode = (0..p.len()).fold(0, |best, index| if p[index] > p[best] { index } else { best });
-    let confidence = |value: f64| number(if p.len() == 1 { 1.0 } else { value.clamp(0.0, 1.0) });
+    let is_top = p.len() == 1 || style.confidence == Confidence::Top;
+    let confidence = |rescaled: f64| number(if is_top { p[mode] } else { rescaled.clamp(0.0, 1.0) });
     let probabilities = p.iter().copied().map(number);
     match kind {
-        Kind::Noul { .. } => Value::object([("type", "noul".into()), ("noul", number(p[1]))]),
+        Kind::Noul(_) => {
+            let yes = if p[1] >= 0.5 { p[1].max(style.noul_floor) } else { p[1].min(1.0 - style.noul_floor) };
+            Value::object([("type", "noul".into()), ("noul", number(yes))])
+        }
         Kind::Choice(keys) => Value::object([
             ("type", "choice".into()),
             ("choice", keys[mode].0.as_str().into()),

@@ -31,17 +31,18 @@ fn unchecked(text: &str) -> Request {
     let mut body = json::parse(text.as_bytes()).unwrap();
     let question = |(name, mut question): (String, Value)| {
         let kind = match (question.take("type").as_str(), question.take("criteria")) {
-            (Some("noul"), mut criteria) => Kind::Noul { no: criteria.take("false"), yes: criteria.take("true") },
+            (Some("noul"), criteria) => Kind::Noul(criteria),
             (Some("choice"), Value::Object(options)) => Kind::Choice(options),
             (Some("score"), Value::Array(levels)) => Kind::Score(levels),
             other => panic!("{other:?}"),
         };
-        Question { name, instructions: question.take("instructions"), kind }
+        Question { name, instructions: question.take("instructions"), has_instructions: true, kind }
     };
     let Value::Object(questions) = body.take("questions") else { panic!("{text}") };
     let knowledge = body.take("knowledge").as_str().map(|text| text.trim_end().into());
     Request {
         knowledge_name: None,
+        attention_mode: Value::Null,
         api: Default::default(),
         model: None,
         state: body.take("state"),

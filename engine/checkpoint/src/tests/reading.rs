@@ -53,7 +53,7 @@ fn a_d3_folder_gives_the_weights_that_it_stores() {
         (model.geometry.rotary_width, model.geometry.rope_theta, model.geometry.gated_attention),
         (4, 1e7, true)
     );
-    assert_eq!((family.name(), family.template, family.context_tokens), ("d3", Template::Plain, 4096));
+    assert_eq!((family.name(), &family.template, family.context_tokens), ("d3", &Template::Plain, 4096));
     assert_eq!([1, 4, 5].map(|questions| family.temperature.for_questions(questions)), [1.5, 1.25, 1.0]);
     assert!(!synthetic);
 }

@@ -62,7 +62,7 @@ fn d3_ultra_nvfp4_loads() {
             [layer.mixer.input(), &layer.mixer_output, &layer.gate_up, &layer.down].map(|stack| stack.format());
         assert_eq!(formats, [Format::Fp8, Format::Fp8, Format::Nvfp4, Format::Nvfp4]);
     }
-    assert_eq!((family.template, family.attention), (Template::Header, AttentionMode::PrefixBidirectional));
+    assert_eq!((&family.template, family.attention), (&Template::Header, AttentionMode::PrefixBidirectional));
     assert_eq!((family.context_tokens, tokenizer.ids(), *synthetic), (262_144, 248_077, false));
 }
 
@@ -96,7 +96,7 @@ fn every_model_of_the_ladder_loads() {
             folder.json.insert(INDEX.into(), index);
         } else {
             let family = family(&data, model, model);
-            assert_eq!((family.template, family.attention), (Template::Plain, AttentionMode::Full));
+            assert_eq!((&family.template, family.attention), (&Template::Plain, AttentionMode::Full));
             assert_eq!((family.codes.len(), family.temperature.for_questions(1)), (255, 1.0));
         }
         let architecture = Config::read(&data.join(model)).unwrap().architecture;

@@ -1,12 +1,12 @@
 //! The chat family: a ChatML model asked in d3's plain layout and read at its LM head.
 //!
-//! It is a demo of the plumbing. It lets a small trained model run; its answers are no better than chance.
+//! A Qwen3.5 is asked zero-shot. A Llama is a demo of the plumbing: it lets a small trained model run.
 
 use super::{AttentionMode, Family, SpecialTokens, TemperatureTable, Template, Tokenizer};
 use crate::request::MAX_CHOICE_OPTIONS;
 use alloc::{format, string::String, vec::Vec};
 
-pub(super) const CONTROL_TOKENS: [&str; 2] = ["<|im_start|>", "<|im_end|>"];
+/// With no thought in it.
 pub(super) const CLOSING: &str = "<|im_end|>\n<|im_start|>assistant\n";
 
 impl Family {

@@ -1,7 +1,8 @@
 //! What a family needs of a tokenizer, and the token blocks that it makes with one.
 
 use crate::Result;
-use alloc::vec::Vec;
+use crate::pass::Field;
+use alloc::{vec, vec::Vec};
 
 /// What becomes of an added token, such as `<|im_end|>`, that is typed in a text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,7 +43,7 @@ pub trait Tokenizer {
     }
 }
 
-/// A request's prompts. That of question `i` is `opening` followed by `endings[i]`.
+/// A request's prompts. Each is `opening` followed by one of `endings`, which take the questions in order.
 #[derive(Default)]
 pub(super) struct Blocks {
     pub opening: Vec<u32>,
@@ -50,12 +51,34 @@ pub(super) struct Blocks {
     pub state_tokens: usize,
     /// The leading tokens of those that end with the knowledge; 0 with none.
     pub knowledge_tokens: usize,
-    pub endings: Vec<Vec<u32>>,
+    pub endings: Vec<Ending>,
+    /// For each question that is asked and each option of its answer, that option's place in the prompt's list.
+    pub orders: Vec<Vec<usize>>,
 }
 
-impl Blocks {
-    /// The length of each question block.
-    pub fn question_tokens(&self) -> impl Iterator<Item = usize> {
-        self.endings.iter().map(|ending| self.opening.len() - self.state_tokens + ending.len())
+pub(super) struct Ending {
+    pub tokens: Vec<u32>,
+    pub readout: Readout,
+}
+
+/// Both have an entry for each of the ending's questions.
+pub(super) enum Readout {
+    /// Counted from the ending's start.
+    Rows(Vec<usize>),
+    /// Counted from the prompt's start.
+    Joint(Vec<Field>),
+}
+
+impl Ending {
+    /// It is read at its last token.
+    pub fn of_one_question(tokens: Vec<u32>) -> Self {
+        Self { readout: Readout::Rows(vec![tokens.len() - 1]), tokens }
+    }
+
+    pub fn questions(&self) -> usize {
+        match &self.readout {
+            Readout::Rows(rows) => rows.len(),
+            Readout::Joint(fields) => fields.len(),
+        }
     }
 }

@@ -4,6 +4,7 @@ mod parse;
 mod write;
 
 pub use parse::{ParseError, parse, parse_records, parsed_bytes};
+pub(crate) use write::{Layout, Notation, Spelling};
 
 use alloc::borrow::Cow;
 use alloc::string::{String, ToString};
@@ -48,7 +49,11 @@ impl Value {
 
     /// What a prompt shows: a string as it is, anything else as JSON.
     pub fn show(&self) -> Cow<'_, str> {
-        self.as_str().map_or_else(|| Cow::Owned(self.to_string()), Cow::Borrowed)
+        self.show_as(Spelling::default())
+    }
+
+    pub(crate) fn show_as(&self, spelling: Spelling) -> Cow<'_, str> {
+        self.as_str().map_or_else(|| Cow::Owned(self.spelled(spelling).to_string()), Cow::Borrowed)
     }
 
     /// Python's `not value`.
@@ -60,6 +65,15 @@ impl Value {
             Value::String(text) => text.is_empty(),
             Value::Array(items) => items.is_empty(),
             Value::Object(fields) => fields.is_empty(),
+        }
+    }
+
+    /// The values inside it, at any depth.
+    pub(crate) fn members(&self) -> usize {
+        match self {
+            Value::Array(items) => items.iter().map(|item| 1 + item.members()).sum(),
+            Value::Object(fields) => fields.iter().map(|(_, value)| 1 + value.members()).sum(),
+            _ => 0,
         }
     }
 

@@ -41,6 +41,7 @@ pub(super) fn read(mut body: Value, names: &[String]) -> Result<Request, Refusal
         state,
         knowledge,
         knowledge_name,
+        attention_mode: body.take("attention_mode"),
         api: Api::Decisions(echoes),
         questions,
     })
@@ -197,7 +198,7 @@ impl Faults {
                 if instructions.as_ref().is_some_and(Value::is_falsy) {
                     self.add(&at("instructions"), "value_error", "There is nothing to ask: `instructions` is empty.");
                 }
-                (Kind::Noul { no: Value::Null, yes: Value::Null }, Vec::new())
+                (Kind::Noul(Value::Null), Vec::new())
             }
             "choice" => self.choices(&mut question, &at("choices")),
             "score" => self.levels(&mut question, &at("levels")),
@@ -206,7 +207,8 @@ impl Faults {
                 return None;
             }
         };
-        Some((Question { name: index.to_string(), instructions: instructions?, kind }, Echo { name, values }))
+        let question = Question { name: index.to_string(), instructions: instructions?, has_instructions: true, kind };
+        Some((question, Echo { name, values }))
     }
 
     fn description(&mut self, owner: &mut Value, path: &[Step]) -> Option<String> {

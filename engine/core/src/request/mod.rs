@@ -25,13 +25,19 @@ pub struct Request {
     pub knowledge: Option<String>,
     /// Never beside `knowledge`. Whoever holds the documents must put its text there, or refuse the request.
     pub knowledge_name: Option<String>,
+    /// As it was sent. It is H2O-Lightning's field, and means nothing to the other families.
+    pub attention_mode: Value,
     pub api: Api,
     pub questions: Vec<Question>,
 }
 
-/// Python's rstrip, which also takes the four ASCII separators.
 pub fn trim_knowledge(text: &str) -> &str {
-    text.trim_end_matches(|c: char| c.is_whitespace() || ('\x1c'..='\x1f').contains(&c))
+    text.trim_end_matches(is_space)
+}
+
+/// What Python's strip takes, which includes the four ASCII separators.
+pub(crate) fn is_space(character: char) -> bool {
+    character.is_whitespace() || ('\x1c'..='\x1f').contains(&character)
 }
 
 /// The API that a request came by, which its response must speak too.
@@ -56,13 +62,15 @@ pub struct Echo {
 pub struct Question {
     pub name: String,
     pub instructions: Value,
+    /// The field was sent, if only as null.
+    pub has_instructions: bool,
     pub kind: Kind,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Its options are no, then yes.
-    Noul { no: Value, yes: Value },
+    /// Its options are no, then yes. It holds the `criteria` as sent, since each family reads other keys of them.
+    Noul(Value),
     /// Keys and their descriptions.
     Choice(Vec<(String, Value)>),
     /// Levels, lowest first.
@@ -70,9 +78,18 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// The spelling of `type`.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Kind::Noul(_) => "noul",
+            Kind::Choice(_) => "choice",
+            Kind::Score(_) => "score",
+        }
+    }
+
     pub fn options(&self) -> usize {
         match self {
-            Kind::Noul { .. } => 2,
+            Kind::Noul(_) => 2,
             Kind::Choice(options) => options.len(),
             Kind::Score(levels) => levels.len(),
         }
@@ -106,6 +123,18 @@ impl Request {
         Refusal::invalid(&["knowledge_name".into()], "unknown_knowledge", message)
     }
 
+    /// What a prompt that names the questions calls them. Those of the Decisions API go by their places unless each
+    /// has a name of its own.
+    pub(crate) fn shown_names(&self) -> Vec<&str> {
+        let echoes = if let Api::Decisions(echoes) = &self.api { &echoes[..] } else { &[] };
+        let given: Vec<_> =
+            echoes.iter().filter_map(|echo| echo.name.as_deref()).filter(|name| !name.is_empty()).collect();
+        if BTreeSet::from_iter(&given).len() == self.questions.len() {
+            return given;
+        }
+        self.questions.iter().map(|question| question.name.as_str()).collect()
+    }
+
     fn read(mut body: Value, names: &[String]) -> Result<Request, Refusal> {
         if !matches!(body, Value::Object(_)) {
             return Err(Refusal::invalid(&[], "dict_type", &must_be("The request", "an object", &body)));
@@ -115,7 +144,9 @@ impl Request {
         let (model, state) = (faults.model(&mut body, names), faults.state(&mut body));
         let (knowledge, knowledge_name) = faults.knowledge(&mut body);
         let questions = faults.questions(&mut body);
-        let request = Request { model, state, knowledge, knowledge_name, api: Api::SystemOne, questions };
+        let attention_mode = body.take("attention_mode");
+        let request =
+            Request { model, state, knowledge, knowledge_name, attention_mode, api: Api::SystemOne, questions };
         faults.attachments(&mut body);
         faults.finish().map(|()| request)
     }
@@ -187,6 +218,7 @@ impl Faults {
             self.add(&own, "dict_type", &must_be("A question", "an object", &question));
             return None;
         }
+        let has_instructions = question.get("instructions").is_some();
         let instructions = question.take("instructions");
         self.optional_text(&at("instructions"), "`instructions`", &instructions);
         let path = at("criteria");
@@ -207,25 +239,26 @@ impl Faults {
                 None
             }
         }?;
-        if matches!(&kind, Kind::Noul { no, yes } if no.is_falsy() && yes.is_falsy() && instructions.is_falsy()) {
+        let is_bare =
+            |criteria: &Value| ["false", "true"].iter().all(|key| criteria.get(key).is_none_or(Value::is_falsy));
+        if matches!(&kind, Kind::Noul(criteria) if is_bare(criteria) && instructions.is_falsy()) {
             let message = "There is nothing to ask: a `noul` needs `instructions`, or `true` or `false` in `criteria`.";
             self.add(&own, "value_error", message);
         }
-        Some(Question { name, instructions, kind })
+        Some(Question { name, instructions, has_instructions, kind })
     }
 
-    fn noul(&mut self, path: &[Step], mut criteria: Value) -> Option<Kind> {
+    fn noul(&mut self, path: &[Step], criteria: Value) -> Option<Kind> {
         if !matches!(criteria, Value::Object(_) | Value::Null) {
             let message = must_be("A noul's `criteria`", "an object with the keys `true` and `false`", &criteria);
             self.add(path, "dict_type", &message);
             return None;
         }
-        let [no, yes] = ["false", "true"].map(|key| {
-            let description = criteria.take(key);
-            self.optional_text(&[path, &[Field(key)]].concat(), "A description", &description);
-            description
-        });
-        Some(Kind::Noul { no, yes })
+        for key in ["false", "true"] {
+            let description = criteria.get(key).unwrap_or(&Value::Null);
+            self.optional_text(&[path, &[Field(key)]].concat(), "A description", description);
+        }
+        Some(Kind::Noul(criteria))
     }
 
     fn choice(&mut self, path: &[Step], criteria: Value) -> Option<Kind> {

@@ -7,10 +7,10 @@ use hunch_core::request::Request;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-const ADDED: [&str; 4] = ["<|im_start|>", "<|im_end|>", "<think>", "</think>"];
-const ROOMY: Limits = Limits { per_question_context: 10_000, per_request_context: 20_000 };
+const ADDED: [&str; 5] = ["<|im_start|>", "<|im_end|>", "<think>", "</think>", "<decision>"];
+pub const ROOMY: Limits = Limits { per_question_context: 10_000, per_request_context: 20_000, max_pass_rows: 20_000 };
 
-struct ByteTokenizer;
+pub struct ByteTokenizer;
 
 impl Tokenizer for ByteTokenizer {
     fn encode(&self, text: &str, special_tokens: SpecialTokens) -> hunch_core::Result<Vec<u32>> {
@@ -38,7 +38,7 @@ impl Tokenizer for ByteTokenizer {
 }
 
 /// Added tokens come back inside «».
-fn text(tokens: &[u32]) -> String {
+pub fn text(tokens: &[u32]) -> String {
     let bytes = |&token: &u32| match token.checked_sub(256) {
         Some(at) => format!("«{}»", ADDED[at as usize]).into_bytes(),
         None => vec![token as u8],
@@ -47,7 +47,7 @@ fn text(tokens: &[u32]) -> String {
 }
 
 /// The whole prompt of each row that is read.
-fn prompts(passes: &[Pass]) -> Vec<String> {
+pub fn prompts(passes: &[Pass]) -> Vec<String> {
     let of_read = |pass: &Pass, row: usize| {
         let segment = pass.segments().iter().position(|segment| segment.rows.end == row + 1).unwrap();
         pass.lineage(segment).iter().map(|segment| text(&pass.tokens()[segment.rows.clone()])).collect()
@@ -64,7 +64,7 @@ fn ultra() -> Family {
     family(Template::Header, AttentionMode::PrefixBidirectional)
 }
 
-fn request(body: Value) -> Request {
+pub fn request(body: Value) -> Request {
     Request::parse(body.to_string().as_bytes(), "model").unwrap()
 }
 
@@ -76,7 +76,7 @@ fn three_questions() -> Request {
     }}))
 }
 
-fn prompt(family: &Family, request: &Request, limits: Limits) -> Result<Prompt, Refusal> {
+pub fn prompt(family: &Family, request: &Request, limits: Limits) -> Result<Prompt, Refusal> {
     family.prompt(request, &ByteTokenizer, SpecialTokens::Text, limits)
 }
 
@@ -115,7 +115,7 @@ fn the_state_is_computed_once_unless_it_sees_the_question() {
 #[test]
 fn repeated_states_are_spread_over_passes_that_fit() {
     let (family, request) = (family(Template::Plain, AttentionMode::Full), three_questions());
-    let limits = Limits { per_question_context: 400, per_request_context: 750 };
+    let limits = Limits { per_question_context: 400, per_request_context: 750, max_pass_rows: 750 };
     let (whole, spread) = (prompt(&family, &request, ROOMY).unwrap(), prompt(&family, &request, limits).unwrap());
     assert_eq!(spread.passes.iter().map(|pass| pass.reads().len()).collect::<Vec<_>>(), [2, 1]);
     assert!(spread.passes.iter().all(|pass| pass.tokens().len() <= limits.max_pass_rows()));
@@ -127,7 +127,7 @@ fn one_token_over_a_limit_is_refused_with_the_counts() {
     let (family, request) = (ultra(), three_questions());
     let whole = prompt(&family, &request, ROOMY).unwrap();
     let (state, longest) = (whole.state_tokens, whole.passes[0].segments()[2].rows.len());
-    let exact = Limits { per_question_context: state + longest, per_request_context: whole.input_tokens };
+    let exact = Limits { per_question_context: state + longest, per_request_context: whole.input_tokens, ..ROOMY };
     assert_eq!(prompt(&family, &request, exact).unwrap(), whole);
 
     let refused = |limits, words: &str, tokens: usize| {
@@ -262,7 +262,7 @@ fn a_huge_text_anywhere_is_refused_untokenized_but_one_that_fits_is_not() {
     assert!(ultra().prompt(&request(unasked), &ByteTokenizer, SpecialTokens::Text, ROOMY).is_ok());
     let long = request(json!({"state": "x".repeat(300_000), "questions": {"q": noul("i")}}));
     let within = |tokens| {
-        let limits = Limits { per_question_context: tokens, per_request_context: tokens };
+        let limits = Limits { per_question_context: tokens, per_request_context: tokens, max_pass_rows: tokens };
         ultra().prompt(&long, &ByteTokenizer, SpecialTokens::Text, limits)
     };
     assert!(within(within(400_000).unwrap().input_tokens).is_ok());

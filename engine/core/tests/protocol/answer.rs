@@ -1,4 +1,4 @@
-use hunch_core::answer::response;
+use hunch_core::answer::{Confidence, Style, response};
 use hunch_core::json::Value;
 use hunch_core::request::{Kind, Question};
 use proptest::prelude::*;
@@ -13,8 +13,12 @@ fn score(levels: usize) -> Kind {
 }
 
 fn body(kind: Kind, logits: &[f64], is_demo: bool) -> hunch_core::Result<serde_json::Value> {
-    let questions = [Question { name: "q".into(), instructions: Value::Null, kind }];
-    response("m", is_demo, &questions, &[logits.into()], 12).map(|body| serde_json::from_slice(&body).unwrap())
+    styled(Style { model: "m", is_demo, ..Style::default() }, kind, logits)
+}
+
+fn styled(style: Style, kind: Kind, logits: &[f64]) -> hunch_core::Result<serde_json::Value> {
+    let questions = [Question { name: "q".into(), instructions: Value::Null, has_instructions: false, kind }];
+    response(style, &questions, &[logits.into()], 12).map(|body| serde_json::from_slice(&body).unwrap())
 }
 
 fn answer(kind: Kind, p: &[f64]) -> serde_json::Value {
@@ -53,7 +57,7 @@ fn scores_meet_the_protocols_vectors() {
 
 #[test]
 fn a_noul_is_the_probability_of_yes_and_only_a_demo_says_so() {
-    let noul = || Kind::Noul { no: Value::Null, yes: Value::Null };
+    let noul = || Kind::Noul(Value::Null);
     assert_near(&answer(noul(), &[0.19, 0.81])["noul"], 0.81);
     let (answers, usage) =
         (json!({"q": {"type": "noul", "noul": 0.5}}), json!({"input_tokens": 12, "output_tokens": 0}));
@@ -82,5 +86,30 @@ proptest! {
             prop_assert!((0.0..=1.0).contains(&answer["confidence"].as_f64().unwrap()));
             prop_assert!(answer["score"].as_f64().is_none_or(|score| (0.0..=(p.len() - 1) as f64).contains(&score)));
         }
+    }
+}
+
+#[test]
+fn top_confidence_is_the_largest_probability() {
+    let top = Style { confidence: Confidence::Top, ..Style::default() };
+    for (kind, p, expected) in
+        [(choice(3), &[0.2, 0.7, 0.1][..], 0.7), (score(3), &[0.5, 0.1, 0.4], 0.5), (choice(1), &[1.0], 1.0)]
+    {
+        let logits: Vec<f64> = p.iter().copied().map(f64::ln).collect();
+        let found = styled(top, kind, &logits).unwrap()["answers"]["q"]["confidence"].as_f64().unwrap();
+        assert!((found - expected).abs() < 1e-12, "{found}");
+    }
+}
+
+#[test]
+fn the_floor_moves_only_a_noul_that_is_nearer_to_even() {
+    let floored = |yes: f64| {
+        let style = Style { noul_floor: 0.801, ..Style::default() };
+        styled(style, Kind::Noul(Value::Null), &[(1.0 - yes).ln(), yes.ln()]).unwrap()["answers"]["q"]["noul"]
+            .as_f64()
+            .unwrap()
+    };
+    for (yes, expected) in [(0.05, 0.05), (0.2, 0.199), (0.499, 0.199), (0.5, 0.801), (0.8, 0.801), (0.9, 0.9)] {
+        assert!((floored(yes) - expected).abs() < 1e-12, "{yes}");
     }
 }

@@ -1,4 +1,4 @@
-use hunch_core::answer::{self, Usage};
+use hunch_core::answer::{self, Style, Usage};
 use hunch_core::refusal::Refusal;
 use hunch_core::request::{Api, Request};
 use proptest::prelude::*;
@@ -26,7 +26,8 @@ fn with(pointer: &str, value: Value) -> Value {
 
 fn answered(request: &Request, logits: &[Vec<f64>]) -> Value {
     let usage = Usage { input_tokens: 9, cached_tokens: 4, cache_write_tokens: 0 };
-    serde_json::from_slice(&answer::body("m", false, request, logits, usage).unwrap()).unwrap()
+    serde_json::from_slice(&answer::body(Style { model: "m", ..Style::default() }, request, logits, usage).unwrap())
+        .unwrap()
 }
 
 #[test]
@@ -86,7 +87,10 @@ fn the_response_has_arrays_typed_values_and_the_packs_tokens() {
                   "input_tokens_details": {"cached_tokens": 4, "cache_write_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}});
     assert_eq!(answered(&request, &[vec![1.0, 1.0], vec![-9e9, 0.0], vec![2.0, 2.0]]), expected);
     let broken = [vec![1.0, 1.0], vec![f64::NAN, 0.0], vec![2.0, 2.0]];
-    assert_eq!(Refusal::from(answer::body("m", false, &request, &broken, Usage::default()).unwrap_err()).status, 500);
+    assert_eq!(
+        Refusal::from(answer::body(Style::default(), &request, &broken, Usage::default()).unwrap_err()).status,
+        500
+    );
 }
 
 #[test]

@@ -49,7 +49,7 @@ fn order_and_text_are_kept_and_unknown_fields_ignored() {
     assert_eq!(request.knowledge.as_deref(), Some(" k"));
     let questions: Vec<_> = request.questions.into_iter().map(|question| (question.name, question.kind)).collect();
     let choice = Kind::Choice(vec![("2".into(), Value::Null), ("1".into(), parse(b"[\"one\"]").unwrap())]);
-    let noul = Kind::Noul { no: Value::Null, yes: "yes".into() };
+    let noul = Kind::Noul(parse(br#"{"true": "yes", "x": 1}"#).unwrap());
     assert_eq!(questions, [(" Z ".into(), choice), ("a".into(), noul), ("m".into(), Kind::Score(vec!["".into()]))]);
 }
 

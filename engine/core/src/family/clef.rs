@@ -1,0 +1,118 @@
+//! Clef's and Tern's prompt: one sequence, and the spans of it that the joint head pools.
+//!
+//! Each piece is tokenized on its own, as in training. The joined text would give other tokens.
+
+use super::tokens::{Blocks, Ending, Readout};
+use super::writer::{CLOSING, Writer};
+use super::{AttentionMode, Family, TemperatureTable, Template};
+use crate::joint::MOST_FIELDS;
+use crate::json::{Layout, Notation, Spelling, Value};
+use crate::pass::Field;
+use crate::refusal::Refusal;
+use crate::request::{Kind, Question, Request};
+use alloc::string::{String, ToString};
+use alloc::{format, vec, vec::Vec};
+
+pub(super) const SYSTEM: &str = "Read the complete state and schema. Decide every field jointly. Each answer must be \
+    exactly one of that field's allowed options.";
+const TRUE: &str = "The proposition is true or the answer is yes.";
+const FALSE: &str = "The proposition is false or the answer is no.";
+
+const SORTED: Spelling = Spelling { layout: Layout::Compact, notation: Notation::Json, sorts_keys: true };
+
+impl Family {
+    /// `template` is Clef's or Tern's.
+    pub fn joint(template: Template, context_tokens: usize) -> Self {
+        let temperature = TemperatureTable::constant(1.0);
+        Self { template, attention: AttentionMode::Causal, codes: Vec::new(), temperature, context_tokens }
+    }
+}
+
+pub(super) fn blocks(
+    family: &Family,
+    request: &Request,
+    asked: &[&Question],
+    writer: Writer,
+) -> Result<Blocks, Refusal> {
+    if asked.len() > MOST_FIELDS {
+        let message = format!("This model takes at most {MOST_FIELDS} questions at a time, not {}.", asked.len());
+        return Err(Refusal::invalid(&["questions".into()], "too_long", &message));
+    }
+    let (state, names) = (request.state.show_as(SORTED), request.shown_names());
+    let orders: Vec<_> = asked.iter().map(|question| order(&question.kind)).collect();
+    let of_question = |index: usize| {
+        let (question, name) = (asked[index], names[index]);
+        let kind =
+            if family.template == Template::Clef { format!("TYPE: {}\n", question.kind.name()) } else { "".into() };
+        let is_bare = question.instructions == Value::Null || question.instructions.as_str() == Some("");
+        let mut texts = vec![String::new(); 2 + orders[index].len()];
+        texts[0] = format!("\nFIELD {}\nID: {name}\n{kind}INSTRUCTION: ", index + 1);
+        texts[1] = if is_bare { name.into() } else { question.instructions.show_as(SORTED).into() };
+        options(&question.kind).into_iter().zip(&orders[index]).for_each(|(text, place)| texts[2 + place] = text);
+        texts
+    };
+    // Each question's heading, its instructions, and its options as the prompt lists them.
+    let texts: Vec<_> = (0..asked.len()).map(of_question).collect();
+    writer.screen(request, &state, asked, &texts)?;
+
+    let mut blocks = writer.open(SYSTEM, request, "STATE:\n")?;
+    blocks.opening.extend(writer.state(&state)?);
+    let (state_tokens, mut tokens, mut fields) =
+        (blocks.opening.len(), writer.control("\n\nSCHEMA FIELDS:\n")?, Vec::new());
+    for (question, texts) in asked.iter().zip(&texts) {
+        let mut piece = |text: &str| {
+            let start = state_tokens + tokens.len();
+            tokens.extend(writer.question(question, text)?);
+            Ok::<_, Refusal>(start..state_tokens + tokens.len())
+        };
+        piece(&texts[0])?;
+        let mut field = Field { kind: type_row(&question.kind), question: piece(&texts[1])?, options: Vec::new() };
+        piece("\nALLOWED OPTIONS:\n")?;
+        for (number, option) in (1..).zip(&texts[2..]) {
+            piece(&format!("OPTION {number}: "))?;
+            field.options.push(piece(option)?);
+            piece("\n")?;
+        }
+        piece("END FIELD\n")?;
+        fields.push(field);
+    }
+    tokens.extend(writer.control(&["\n", CLOSING, "JOINT SCHEMA DECISIONS:"].concat())?);
+    Ok(Blocks { state_tokens, endings: vec![Ending { tokens, readout: Readout::Joint(fields) }], orders, ..blocks })
+}
+
+fn type_row(kind: &Kind) -> usize {
+    match kind {
+        Kind::Noul(_) => 0,
+        Kind::Choice(_) => 1,
+        Kind::Score(_) => 2,
+    }
+}
+
+/// The prompt lists true before false, and a choice's keys by code point.
+fn order(kind: &Kind) -> Vec<usize> {
+    match kind {
+        Kind::Noul(_) => vec![1, 0],
+        Kind::Choice(options) => {
+            let mut keys: Vec<_> = options.iter().map(|(key, _)| key).collect();
+            keys.sort();
+            options.iter().map(|(key, _)| keys.partition_point(|other| *other < key)).collect()
+        }
+        Kind::Score(levels) => (0..levels.len()).collect(),
+    }
+}
+
+/// In the answer's order.
+fn options(kind: &Kind) -> Vec<String> {
+    let text = |id: &str, description: &Value| match description {
+        Value::Null => format!("{{\"option_id\":{}}}", Value::from(id)),
+        _ => format!("{{\"description\":{},\"option_id\":{}}}", description.spelled(SORTED), Value::from(id)),
+    };
+    match kind {
+        Kind::Noul(criteria) => {
+            let option = |(id, otherwise): (&str, &str)| text(id, criteria.get(id).unwrap_or(&otherwise.into()));
+            [("false", FALSE), ("true", TRUE)].map(option).into()
+        }
+        Kind::Choice(options) => options.iter().map(|(key, description)| text(key, description)).collect(),
+        Kind::Score(levels) => levels.iter().enumerate().map(|(at, level)| text(&at.to_string(), level)).collect(),
+    }
+}
