@@ -83,7 +83,9 @@ step_cubins() {
 }
 
 step_oracle() {
-    run_pytest tools/oracle
+    local packages
+    packages=$(test_packages)
+    PYTHONPATH=$packages run_pytest tools/oracle
 }
 
 step_readme() {

@@ -25,7 +25,7 @@ test_packages() {
     python=$("$repository_dir/tools/oracle/setup.sh")/bin/python
     dir=$(pinned_dir "pip-$("$python" -c 'import sys; print(sys.implementation.cache_tag)')" "$pins")
     install_once "$dir" "$python" -m pip install --quiet --no-compile --disable-pip-version-check \
-        --root-user-action ignore --no-deps --target "done" --requirement "$pins" >&2
+        --root-user-action ignore --no-deps --ignore-requires-python --target "done" --requirement "$pins" >&2
     echo "$dir"
 }
 

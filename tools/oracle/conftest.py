@@ -1,4 +1,5 @@
 import functools
+import lzma
 import os
 import subprocess
 from pathlib import Path
@@ -41,3 +42,24 @@ def tiny(hunch, tmp_path_factory):
 def smollm2(hunch):
     fetch = [hunch, "fetch", "--model", "smollm2-135m-instruct"]
     return Path(subprocess.run(fetch, check=True, stdout=subprocess.PIPE, text=True).stdout.strip())
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """Gives the path of a file that belongs to others, or skips."""
+
+    def find(name):
+        path = Path(os.environ.get("HUNCH_REFERENCE_DATA", ROOT.parent / "shared/data")) / name
+        if not path.exists():
+            assert os.environ.get("CI") != "true", f"{path} is absent, and CI skips nothing"
+            pytest.skip(f"{path} is absent")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def qwen_tokenizer(reference_data, tmp_path_factory):
+    file = tmp_path_factory.mktemp("qwen") / "tokenizer.json"
+    file.write_bytes(lzma.decompress(reference_data("d3/tokenizer.json.xz").read_bytes()))
+    return file

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from d3_files import D3Files
 from layers import Layers
+from model_files import ModelFiles
 from torch import Tensor
 from traces import QUESTION_ROWS, STATE_ROWS, Fork, Trace, run_traces
 
@@ -61,7 +61,7 @@ class LayerErrors:
 class Comparison:
     """Carries transformers' chains through the layers beside hunch's traces."""
 
-    def __init__(self, files: D3Files, fork: Fork, traces: dict[str, Trace]) -> None:
+    def __init__(self, files: ModelFiles, fork: Fork, traces: dict[str, Trace]) -> None:
         self.files, self.fork, self.traces = files, fork, traces
         self.fp32 = Layers(files, fork, torch.float32, "exact")
         self.bf16 = {precision: Layers(files, fork, torch.bfloat16, precision) for precision in traces}
@@ -99,7 +99,7 @@ class Comparison:
 
 
 @torch.inference_mode()
-def compare(files: D3Files, fork: Fork, traces: dict[str, Trace]) -> dict[str, Any]:
+def compare(files: ModelFiles, fork: Fork, traces: dict[str, Trace]) -> dict[str, Any]:
     """Prints a line a layer, and returns the report of each precision."""
     comparison = Comparison(files, fork, traces)
     print("layer; then for each precision, hunch's error / transformers' error, plain and by channel")
@@ -147,7 +147,7 @@ def main() -> int:
     torch.backends.cuda.enable_cudnn_sdp(False)
 
     started = time.monotonic()
-    files = D3Files(arguments.folder, arguments.device)
+    files = ModelFiles(arguments.folder, arguments.device)
     fork = Fork(files)
     command = [arguments.hunch, "trace", "--device", arguments.device, "--kernels", arguments.kernels]
     with tempfile.TemporaryDirectory() as scratch:

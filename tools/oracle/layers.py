@@ -6,7 +6,7 @@ import inspect
 import formats
 import masks
 import torch
-from d3_files import D3Files, Weight
+from model_files import ModelFiles, Weight
 from torch import Tensor
 from traces import Fork
 from transformers.models.qwen3_5 import modeling_qwen3_5 as qwen
@@ -21,7 +21,7 @@ NVFP4_TERMS = {"w4a4": 1, "w4a8-two-terms": 2}
 class Layers:
     """In FP32, or in BF16 with the quantization of `precision` simulated."""
 
-    def __init__(self, files: D3Files, fork: Fork, dtype: torch.dtype, precision: str) -> None:
+    def __init__(self, files: ModelFiles, fork: Fork, dtype: torch.dtype, precision: str) -> None:
         self.fork, self.dtype, self.precision = fork, dtype, precision
         # Plain products in FP32; transformers' default in BF16, which keeps the scores in FP32.
         self.config = files.config("eager" if dtype == torch.float32 else "sdpa")
@@ -50,7 +50,7 @@ class Layers:
         outputs = (layer(residual[self.fork.sources].to(self.dtype), self.turns, mask) for residual in residuals)
         return [output.flatten(0, 1)[self.fork.places].float() for output in outputs]
 
-    def logits(self, files: D3Files, residual: Tensor) -> Tensor:
+    def logits(self, files: ModelFiles, residual: Tensor) -> Tensor:
         norm = qwen.Qwen3_5RMSNorm(self.config.hidden_size, self.config.rms_norm_eps)
         norm.load_state_dict({"weight": files.weight("norm.weight").values.to(self.dtype)}, assign=True)
         logits: Tensor = norm(residual[self.fork.reads].to(self.dtype)).float() @ files.readout().T

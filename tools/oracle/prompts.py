@@ -18,9 +18,12 @@ NO_THINKING = "<think>\n\n</think>\n\n"
 @dataclass
 class Prompt:
     tokens: list[int]
-    state_rows: int
-    options: int
+    # For each question that it asks, the number of options.
+    options: list[int]
+    state_rows: int = 0
     pack_rows: int = 0
+    # Where the answers are read, in the family's own terms.
+    reads: Any = None
 
 
 def show(value: object) -> str:
@@ -66,5 +69,5 @@ def prompts(request: Json, tokenizer: Tokenizer, codes: list[str], has_header: b
         encoding = tokenizer.encode(front + back, add_special_tokens=False)
         state_rows = sum(end <= len(front) for _, end in encoding.offsets)
         pack_rows = sum(end <= len(system) for _, end in encoding.offsets) if knowledge else 0
-        spelled.append(Prompt(encoding.ids, state_rows, len(options(question)), pack_rows))
+        spelled.append(Prompt(encoding.ids, [len(options(question))], state_rows, pack_rows))
     return spelled

@@ -1,77 +1,83 @@
 """A request's probabilities from transformers in FP32. Each prompt runs whole: nothing is shared or forked."""
 
-import itertools
-import string
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import masks
 import torch
-from d3_files import D3Files
-from prompts import NO_THINKING, Json, Prompt, prompts
+from model_files import ModelFiles
+from prompts import Json, Prompt
 from tokenizers import Tokenizer
 from torch import Tensor
-from transformers import AutoTokenizer, LlamaForCausalLM
-from transformers.models.qwen3_5.modeling_qwen3_5 import Qwen3_5TextModel
+from transformers import AutoModel
 
 
-class D3:
-    def __init__(self, folder: Path) -> None:
-        files = D3Files(folder)
-        self.decision = files.decision
-        self.mode: str = files.decision.get("attention_mode", "causal")
-        self.readout = files.readout()
-        self.tokenizer: Tokenizer = AutoTokenizer.from_pretrained(folder).backend_tokenizer
-        self.model = Qwen3_5TextModel(files.config("eager")).float().eval()
-        weights = files.weights(self.model.state_dict())
-        self.model.load_state_dict({name: weight.under("exact") for name, weight in weights.items()})
+def text_model(config: Any, device: str, tensors: Callable[[list[str]], list[Tensor]]) -> Any:
+    """transformers' model around the tensors that are given for its names."""
+    with torch.device("meta"):
+        model = AutoModel.from_config(config)
+    names = list(model.state_dict())
+    model.load_state_dict(dict(zip(names, tensors(names), strict=True)), assign=True)
+    model.rotary_emb = type(model.rotary_emb)(config).to(device)
+    return model.eval()
 
-    def prompts(self, request: Json) -> list[Prompt]:
-        has_header = self.decision.get("prompt_layout") == "header-v1"
-        return prompts(request, self.tokenizer, self.decision["codes"], has_header, NO_THINKING)
 
-    def temperature(self, questions: int) -> float:
-        table = self.decision.get("temperature_by_questions")
-        if table is None:
-            return float(self.decision.get("temperature", 1.0))
-        return float(table["temperature"][sum(questions > most for most in table["max_questions"])])
+class Reference(ABC):
+    """What a family puts around the backbone. `device` and `dtype` are those of the states that `read` is given."""
+
+    mode = "causal"
+
+    def __init__(self, folder: Path, device: str = "cpu", dtype: torch.dtype = torch.float32) -> None:
+        self.files, self.device, self.dtype = ModelFiles(folder, device), device, dtype
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer.from_file(str(self.files.folder / "tokenizer.json"))
+
+    def encode(self, text: str) -> list[int]:
+        tokens: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
+        return tokens
+
+    def rows_of(self, labels: list[str]) -> Tensor:
+        """The language model's head at labels that are one token each."""
+        tokens = [token for (token,) in map(self.encode, labels)]
+        return self.files.output_rows()[tokens].to(self.device).float()
+
+    @abstractmethod
+    def prompts(self, request: Json) -> list[Prompt]: ...
+
+    @abstractmethod
+    def read(self, prompt: Prompt, hidden: Tensor) -> list[Tensor]:
+        """The logits of each of the prompt's questions, from the backbone's `[rows, hidden]`."""
+
+    @abstractmethod
+    def answer(self, request: Json, question: Json, logits: Tensor) -> Tensor:
+        """Probabilities in the request's order, and for a noul of no and then yes."""
+
+    @functools.cached_property
+    def model(self) -> Any:
+        def exact(names: list[str]) -> list[Tensor]:
+            return [self.files.weight(name).under("exact") for name in names]
+
+        return text_model(self.files.config("sdpa"), self.device, exact)
 
     @torch.inference_mode()
-    def logits(self, prompt: Prompt) -> Tensor:
-        visible = masks.visible(self.mode, prompt.state_rows, len(prompt.tokens))
-        pack_rows = prompt.pack_rows if self.mode == "prefix_bidir" else 0
-        mask = masks.additive(masks.with_pack(visible, pack_rows).unsqueeze(0))
-        by_layer_type = {"full_attention": mask, "linear_attention": None}
+    def logits(self, prompt: Prompt) -> list[Tensor]:
+        by_layer_type = None
+        if self.mode != "causal":
+            visible = masks.visible(self.mode, prompt.state_rows, len(prompt.tokens))
+            pack_rows = prompt.pack_rows if self.mode == "prefix_bidir" else 0
+            mask = masks.additive(masks.with_pack(visible, pack_rows).unsqueeze(0))
+            by_layer_type = {"full_attention": mask, "linear_attention": None}
         output = self.model(torch.tensor([prompt.tokens]), attention_mask=by_layer_type, use_cache=False)
-        return torch.mv(self.readout[: prompt.options], output.last_hidden_state[0, -1])
+        return self.read(prompt, output.last_hidden_state[0])
 
+    def answers(self, request: Json, logits: list[Tensor]) -> list[list[float]]:
+        pairs = zip(request["questions"].values(), logits, strict=True)
+        return [self.answer(request, question, each.double()).tolist() for question, each in pairs]
 
-class Chat:
-    """A Llama chat model, read at the first 255 codes that are single tokens."""
-
-    def __init__(self, folder: Path) -> None:
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.model = LlamaForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
-        letters = string.ascii_uppercase
-        spellings = [*letters, *map("".join, itertools.product(letters, repeat=2))]
-        encoded = {code: self.tokenizer.encode(code, add_special_tokens=False).ids for code in spellings}
-        self.codes = [code for code, tokens in encoded.items() if len(tokens) == 1][:255]
-        self.readout = self.model.lm_head.weight.detach()[[encoded[code][0] for code in self.codes]]
-
-    def prompts(self, request: Json) -> list[Prompt]:
-        return prompts(request, self.tokenizer, self.codes, has_header=False, ending="")
-
-    def temperature(self, questions: int) -> float:
-        return 1.0
-
-    @torch.inference_mode()
-    def logits(self, prompt: Prompt) -> Tensor:
-        output = self.model.model(torch.tensor([prompt.tokens]), use_cache=False)
-        return torch.mv(self.readout[: prompt.options], output.last_hidden_state[0, -1])
-
-
-def probabilities(reference: D3 | Chat, request: Json) -> list[list[float]]:
-    """Each question's options, in the request's order."""
-    temperature = reference.temperature(len(request["questions"]))
-    return [
-        (reference.logits(prompt).double() / temperature).softmax(0).tolist() for prompt in reference.prompts(request)
-    ]
+    def probabilities(self, request: Json) -> list[list[float]]:
+        return self.answers(request, [each for prompt in self.prompts(request) for each in self.logits(prompt)])

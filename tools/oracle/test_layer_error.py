@@ -7,13 +7,13 @@ import sys
 
 import layer_error
 import pytest
-from d3_files import D3Files
+from model_files import ModelFiles
 from traces import STATE_ROWS, Fork, run_traces
 
 
 @pytest.fixture(scope="module")
 def traced(hunch, tiny, tmp_path_factory):
-    files = D3Files(tiny("d3-ultra-nvfp4"))
+    files = ModelFiles(tiny("d3-ultra-nvfp4"))
     fork = Fork(files)
     return (
         files,

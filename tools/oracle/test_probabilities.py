@@ -10,35 +10,14 @@ import subprocess
 
 import masks
 import pytest
+import samples
 import torch
-from reference import D3, Chat, probabilities
+from families import D3, Chat
+from samples import LONG, SINGLE, TICKET, options_of
 from transformers.models.qwen3_5 import modeling_qwen3_5 as qwen
 
 TOLERANCE = 0.002
 
-TICKET = {
-    "state": {"from": "Zoë", "text": "My parcel is late, and the box that did arrive was empty.", "orders": [17, 2.5]},
-    "questions": {
-        "refund": {"type": "noul", "instructions": "Is a refund due?", "criteria": {"true": "The goods are missing"}},
-        "team": {
-            "type": "choice",
-            "instructions": "Which team should answer?",
-            "criteria": {"billing": "Charges", "shipping": "Parcels", "legal": None, "sales": {"new": True}},
-        },
-        "anger": {"type": "score", "instructions": "How angry is she?", "criteria": ["calm", "annoyed", "furious"]},
-        "bare": {"type": "choice", "criteria": {"x": None, "y": None, "z": None}},
-    },
-}
-# One question has a temperature of its own, and this state ends inside a token.
-SINGLE = {"state": "The door is open. ", "questions": {"open": {"type": "noul", "instructions": "Is the door open?"}}}
-# More than the CPU back end's panel of 512 rows, and with codes of two letters.
-LONG = {
-    "state": " ".join(f"Bin {number} holds {number * 37 % 101} bolts." for number in range(45)),
-    "questions": {
-        "bin": {"type": "choice", "instructions": "Which is fullest?", "criteria": dict.fromkeys(map(str, range(30)))},
-        "empty": {"type": "noul", "instructions": "Is any bin empty?"},
-    },
-}
 INFORMED = {**SINGLE, "knowledge": "A door counts as open unless it is locked.\n"}
 REQUESTS = [TICKET, SINGLE, LONG, INFORMED]
 
@@ -52,16 +31,8 @@ def ask(hunch, folder):
     return [json.loads(line) for line in answered.stdout.splitlines()]
 
 
-def options_of(answer):
-    return [1 - answer["noul"], answer["noul"]] if answer["type"] == "noul" else list(answer["probabilities"].values())
-
-
 def largest_difference(reference, request, response):
-    ours = [p for name in request["questions"] for p in options_of(response["answers"][name])]
-    theirs = [p for question in probabilities(reference, request) for p in question]
-    difference = (
-        (torch.tensor(ours, dtype=torch.float64) - torch.tensor(theirs, dtype=torch.float64)).abs().max().item()
-    )
+    difference = samples.largest_difference(samples.probabilities_of(response), reference.probabilities(request))
     print(f"largest difference {difference:.1e}")
     return difference
 

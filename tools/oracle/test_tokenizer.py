@@ -1,17 +1,11 @@
 """hunch's token ids against those of `tokenizers`, on the two real vocabularies."""
 
 import json
-import lzma
-import os
 import random
 import subprocess
-from pathlib import Path
 
-import pytest
 from tokenizers import Tokenizer
 from transformers import Qwen2Tokenizer
-
-REFERENCE_DATA = Path(os.environ.get("HUNCH_REFERENCE_DATA", Path(__file__).resolve().parents[3] / "shared/data"))
 
 FRAGMENTS = [
     *["the", " order", "Late", "I'M", "it's", "we'll", "'ſ", "don’t", "naïve", "e\u0301", "\u212b", "ǅ", "ß"],
@@ -55,17 +49,12 @@ def disagreements(hunch, folder, oracle):
     ]
 
 
-def test_d3s_vocabulary_is_read_as_its_runtime_reads_it(hunch, tmp_path):
-    packed = REFERENCE_DATA / "d3/tokenizer.json.xz"
-    if not packed.exists():
-        assert os.environ.get("CI") != "true", f"{packed} is absent, and CI skips nothing"
-        pytest.skip(f"{packed} is absent")
-    file, folder = tmp_path / "tokenizer.json", tmp_path / "model"
-    file.write_bytes(lzma.decompress(packed.read_bytes()))
-    subprocess.run([hunch, "synth", "--tiny", "--like", "d3-lite", "--tokenizer", file, "--out", folder], check=True)
-    runtime = Qwen2Tokenizer.from_pretrained(folder).backend_tokenizer
+def test_d3s_vocabulary_is_read_as_its_runtime_reads_it(hunch, qwen_tokenizer, tmp_path):
+    synth = [hunch, "synth", "--tiny", "--like", "d3-lite", "--tokenizer", qwen_tokenizer]
+    subprocess.run([*synth, "--out", tmp_path], check=True)
+    runtime = Qwen2Tokenizer.from_pretrained(tmp_path).backend_tokenizer
     assert len(runtime.encode("สวัสดีครับ").ids) == 7, "this transformers splits by the file's pattern, and d3's does not"
-    assert disagreements(hunch, folder, runtime)[:5] == []
+    assert disagreements(hunch, tmp_path, runtime)[:5] == []
 
 
 def test_smollm2_differs_only_in_refusing_what_tokenizers_drops(hunch, smollm2):

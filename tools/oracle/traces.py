@@ -9,7 +9,7 @@ from typing import Any
 import masks
 import numpy
 import torch
-from d3_files import D3Files
+from model_files import ModelFiles
 from torch import Tensor
 
 # A state and its questions, cut across DeltaNet's chunks of 64.
@@ -20,7 +20,7 @@ QUESTION_ROWS = (67, 33, 17, 9, 3)
 class Fork:
     """The pass, and the same rows as one whole prompt a question, padded at the end."""
 
-    def __init__(self, files: D3Files) -> None:
+    def __init__(self, files: ModelFiles) -> None:
         vocabulary, device = files.config("eager").vocab_size, files.device
         self.rows = STATE_ROWS + sum(QUESTION_ROWS)
         self.tokens = torch.randint(vocabulary, (self.rows,), generator=torch.Generator().manual_seed(0))

@@ -40,11 +40,15 @@ def capture(run: Callable[[], object], warm_ups: int = 2) -> Callable[[], None]:
 def time_ms(replay: Callable[[], None]) -> float:
     started = time.perf_counter()
     replay()
-    torch.cuda.synchronize()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
     return 1000 * (time.perf_counter() - started)
 
 
+def runs_ms(run: Callable[[], None]) -> list[float]:
+    """Each run, after two that are not counted."""
+    return [time_ms(run) for _ in range(2 + REPLAYS)][2:]
+
+
 def replays_ms(run: Callable[[], object]) -> list[float]:
-    """Each replay of `run`'s graph, after two that are not counted."""
-    replay = capture(run)
-    return [time_ms(replay) for _ in range(2 + REPLAYS)][2:]
+    return runs_ms(capture(run))

@@ -37,6 +37,20 @@ def origin(function: Callable[..., Any]) -> str:
     return function.__module__.partition(".")[0]
 
 
+def require_fla() -> None:
+    if origin(qwen.torch_chunk_gated_delta_rule) == "transformers":
+        raise SystemExit("error: transformers could not import FLA, and without it the baseline is unfairly slow.")
+
+
+def software() -> dict[str, Any]:
+    packages = ("torch", "transformers", "fla")
+    return {
+        "versions": {name: getattr(sys.modules.get(name), "__version__", None) for name in packages},
+        "deltanet_from": origin(qwen.torch_chunk_gated_delta_rule),
+        "convolution_from": origin(qwen.causal_conv1d_fn),
+    }
+
+
 @torch.no_grad()
 def measure(model: Any, rows: int) -> dict[str, Any]:
     tokens = torch.randint(model.config.vocab_size, (1, rows), device=model.device)
@@ -50,11 +64,7 @@ def run(geometry: dict[str, Any], device: str, row_counts: list[int], out: Path 
     report = {
         "card": torch.cuda.get_device_name(),
         "peer": "transformers, BF16, causal mask, CUDA graph, random weights",
-        "versions": {
-            name: getattr(sys.modules.get(name), "__version__", None) for name in ("torch", "transformers", "fla")
-        },
-        "deltanet_from": origin(qwen.torch_chunk_gated_delta_rule),
-        "convolution_from": origin(qwen.causal_conv1d_fn),
+        **software(),
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
     }
     print(f"{time.monotonic() - started:5.1f} s", json.dumps(report), flush=True)
@@ -72,8 +82,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[288, 4128])
     parser.add_argument("--out", type=Path, help="write the result here, as JSON")
     arguments = parser.parse_args()
-    if origin(qwen.torch_chunk_gated_delta_rule) == "transformers":
-        raise SystemExit("error: transformers could not import FLA, and without it the baseline is unfairly slow.")
+    require_fla()
     run(GEOMETRY_27B, "cuda", arguments.rows, arguments.out)
 
 

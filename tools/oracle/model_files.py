@@ -1,4 +1,4 @@
-"""Reads a d3 checkpoint's folder, one dequantized tensor at a time."""
+"""Reads a checkpoint's folder, one dequantized tensor at a time."""
 
 import json
 from collections.abc import Iterable
@@ -9,7 +9,9 @@ from typing import Any
 import formats
 from safetensors import safe_open
 from torch import Tensor
-from transformers.models.qwen3_5.configuration_qwen3_5 import Qwen3_5TextConfig
+from transformers import AutoConfig
+
+PREFIXES = ("language_model.", "model.language_model.", "model.")
 
 
 @dataclass
@@ -33,32 +35,41 @@ class Weight:
         return self.values * self.scale
 
 
-class D3Files:
+class ModelFiles:
     def __init__(self, folder: Path, device: str = "cpu") -> None:
         self.folder = folder
         self.device = device
-        self.decision: dict[str, Any] = json.loads((folder / "decision_config.json").read_text())
         self.shards: dict[str, Any] = {}
-        for path in sorted(folder.glob("model*.safetensors")):
+        for path in sorted(folder.glob("*.safetensors")):
             shard = safe_open(path, framework="pt")
             names = shard.keys()
             self.shards.update(dict.fromkeys(names, shard))
-        bare = "language_model.norm.weight" in self.shards
-        self.prefix = "language_model." if bare else "model.language_model."
+        (self.prefix,) = (prefix for prefix in PREFIXES if f"{prefix}norm.weight" in self.shards)
 
-    def config(self, attention: str) -> Qwen3_5TextConfig:
-        """`attention` names one of transformers' implementations."""
-        fields = json.loads((self.folder / "config.json").read_text())["text_config"]
-        return Qwen3_5TextConfig(**fields | {"attn_implementation": attention})
+    def json(self, name: str) -> Any:
+        return json.loads((self.folder / name).read_bytes())
+
+    def config(self, attention: str) -> Any:
+        """The text model's. `attention` names one of transformers' implementations."""
+        fields = self.json("config.json")
+        return AutoConfig.for_model(**fields.get("text_config", fields) | {"attn_implementation": attention})
 
     def added_token(self, text: str) -> int:
-        added = json.loads((self.folder / "tokenizer.json").read_bytes())["added_tokens"]
+        added = self.json("tokenizer.json")["added_tokens"]
         return next(int(token["id"]) for token in added if token["content"] == text)
 
-    def stored(self, name: str) -> Tensor:
-        """A tensor of the text model as it is in the file, on the host."""
-        tensor: Tensor = self.shards[self.prefix + name].get_tensor(self.prefix + name)
+    def named(self, name: str) -> Tensor:
+        """A tensor as it is in its file, on the host."""
+        tensor: Tensor = self.shards[name].get_tensor(name)
         return tensor
+
+    def stored(self, name: str) -> Tensor:
+        """The same by its name within the text model."""
+        return self.named(self.prefix + name)
+
+    def output_rows(self) -> Tensor:
+        """The language model's head, as stored."""
+        return self.named("lm_head.weight") if "lm_head.weight" in self.shards else self.stored("embed_tokens.weight")
 
     def weight(self, name: str) -> Weight:
         values = self.stored(name).to(self.device)
