@@ -15,7 +15,7 @@ use crate::store::{Mode, ModelArgs, Source};
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{Args, ValueEnum};
 use hunch_core::backend::Backend;
-use hunch_core::formats::Precision;
+use hunch_core::formats::{Format, Precision};
 use hunch_core::forward::{Forward, Stepper};
 use hunch_core::model::Model;
 use hunch_cuda::Card;
@@ -44,7 +44,7 @@ pub struct DeviceArgs {
     /// Set by `serve` alone. Elsewhere knowledge runs with each request, to the same bits.
     #[arg(skip)]
     pub pack_bytes: u64,
-    /// Re-encode FP8 and BF16 projections at load, to save memory. It changes the answers
+    /// Re-encode the projections in fewer bits at load, to save memory. It changes the answers
     #[arg(long, env = "HUNCH_REQUANTIZE", value_name = "FORMAT", value_enum)]
     pub requantize: Option<Requantize>,
     /// How long the start-up check of a GPU's kernels may take before it counts as hung.
@@ -95,14 +95,23 @@ impl std::fmt::Display for Placement {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Requantize {
+    /// 8 bits a weight, by ModelOpt's "max" recipe. What is FP8 or NVFP4 already stays so
+    Fp8,
     /// 4.5 bits a weight, by ModelOpt's "max" recipe
     Nvfp4,
+}
+
+impl std::fmt::Display for Requantize {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == Self::Fp8 { "fp8" } else { "nvfp4" })
+    }
 }
 
 impl Requantize {
     /// The model that a back end is given.
     fn apply(flag: Option<Self>, model: &Model) -> Cow<'_, Model> {
-        flag.map_or(Cow::Borrowed(model), |Self::Nvfp4| Cow::Owned(model.requantized()))
+        let format = |flag| if flag == Self::Fp8 { Format::Fp8 } else { Format::Nvfp4 };
+        flag.map_or(Cow::Borrowed(model), |flag| Cow::Owned(model.requantized(format(flag))))
     }
 }
 

@@ -75,8 +75,7 @@ impl Config {
                 bail!("`model_type` is \"{other}\", but only \"qwen3_5\", \"qwen3_5_moe\" and \"llama\" are supported")
             }
         };
-        // A tensor's own name and type say how it is quantized. Other tools' names would only look like missing tensors.
-        only(&top["quantization_config"], "quant_method", "modelopt")?;
+        crate::quantization::check(&top["quantization_config"]).context("`quantization_config`")?;
         only(text, "hidden_act", "silu")?;
         for setting in ["attention_bias", "mlp_bias", "rope_interleaved"] {
             only(text, setting, false)?;

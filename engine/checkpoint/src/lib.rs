@@ -8,6 +8,7 @@ mod family;
 mod files;
 mod inference_py;
 pub mod joint;
+mod quantization;
 mod serve_config;
 pub mod sha256;
 mod shard;

@@ -110,28 +110,42 @@ impl Tensors {
         Ok(values)
     }
 
-    /// The weight of a linear module, in the format that its stored type says.
+    /// The weight of a linear module, in the format that its stored name and type say.
     pub(crate) fn projection(&self, module: &str, rows: usize, columns: usize) -> Result<Tensor> {
-        let name = format!("{module}.weight");
+        let (name, packed) = (format!("{module}.weight"), format!("{module}.weight_packed"));
+        if self.contains(&packed) {
+            // compressed-tensors stores what the values are divided by, where ModelOpt stores what multiplies them.
+            let tensor = self.nvfp4(module, packed, [rows, columns])?;
+            let divisor = self.scale(&format!("{name}_global_scale"))?;
+            ensure!(divisor.recip().is_finite(), "{name}_global_scale is {divisor:?}, which cannot be divided by");
+            return Ok(Tensor { scale: divisor.recip(), ..tensor });
+        }
         let Stored { file, dtype, .. } = self.get(&name)?;
-        let (format, values, block_scales, scale) = match dtype {
-            Dtype::BF16 | Dtype::F32 => return self.unquantized(&name, &[rows, columns]),
+        match dtype {
+            Dtype::BF16 | Dtype::F32 => self.unquantized(&name, &[rows, columns]),
             Dtype::F8_E4M3 => {
                 let values = self.bytes(&name, *dtype, &[rows, columns])?;
-                (Format::Fp8, values, Vec::new().into(), self.scale(&format!("{name}_scale"))?)
+                let (block_scales, scale) = (Vec::new().into(), self.scale(&format!("{name}_scale"))?);
+                Ok(Tensor { name, rows, columns, format: Format::Fp8, values, block_scales, scale })
             }
             Dtype::U8 => {
-                ensure!(
-                    columns.is_multiple_of(NVFP4_BLOCK),
-                    "{name} in {file} is NVFP4, but its {columns} columns are no multiple of {NVFP4_BLOCK}"
-                );
-                let values = self.bytes(&name, *dtype, &[rows, columns / 2])?;
-                let block_scales = self.block_scales(&format!("{name}_scale"), &[rows, columns / NVFP4_BLOCK])?;
-                (Format::Nvfp4, values, block_scales, self.scale(&format!("{name}_scale_2"))?)
+                let tensor = self.nvfp4(module, name, [rows, columns])?;
+                Ok(Tensor { scale: self.scale(&format!("{module}.weight_scale_2"))?, ..tensor })
             }
             _ => bail!("{name} in {file} is {dtype}, but only BF16, F32, FP8 (E4M3) and NVFP4 weights are supported"),
-        };
-        Ok(Tensor { name, rows, columns, format, values, block_scales, scale })
+        }
+    }
+
+    /// The codes in the tensor `name` and their block scales, without the scale of the whole.
+    fn nvfp4(&self, module: &str, name: String, [rows, columns]: [usize; 2]) -> Result<Tensor> {
+        let file = &self.get(&name)?.file;
+        ensure!(
+            columns.is_multiple_of(NVFP4_BLOCK),
+            "{name} in {file} is NVFP4, but its {columns} columns are no multiple of {NVFP4_BLOCK}"
+        );
+        let values = self.bytes(&name, Dtype::U8, &[rows, columns / 2])?;
+        let block_scales = self.block_scales(&format!("{module}.weight_scale"), &[rows, columns / NVFP4_BLOCK])?;
+        Ok(Tensor { name, rows, columns, format: Format::Nvfp4, values, block_scales, scale: 1.0 })
     }
 
     fn scale(&self, name: &str) -> Result<f32> {

@@ -11,7 +11,7 @@ const PREFIXES: [&str; 4] = ["model.language_model.", "language_model.", "model.
 
 /// Tensors of a layer that the forward has no use for: activation scales are computed for each row,
 /// keys and values are never quantized, and the rotary frequencies follow from the config.
-const IGNORED: [&str; 4] = [".input_scale", ".k_scale", ".v_scale", ".inv_freq"];
+const IGNORED: [&str; 5] = [".input_scale", ".input_global_scale", ".k_scale", ".v_scale", ".inv_freq"];
 
 impl Architecture {
     /// Builds the backbone, leaving its head empty for the family to fill.

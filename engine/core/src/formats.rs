@@ -107,6 +107,7 @@ pub const fn from_e4m3(code: u8) -> f32 {
 }
 
 /// Nearest, ties to the even code, saturating at ±448.
+#[inline]
 pub fn to_e4m3(value: f32) -> u8 {
     if value.is_nan() {
         return 0x7F;
@@ -116,8 +117,9 @@ pub fn to_e4m3(value: f32) -> u8 {
         // At 2^14 an f32's last place is 2^-9, the subnormal step, so the addition does the rounding.
         (a + 16384.0).to_bits() & 0xF
     } else {
-        let bits = a.to_bits() - (120 << 23);
-        (bits + 0x7FFFF + ((bits >> 20) & 1)) >> 20
+        // Nothing overflows, and with no check for that a loop over this is vectorized.
+        let bits = a.to_bits().wrapping_sub(120 << 23);
+        bits.wrapping_add(0x7FFFF + ((bits >> 20) & 1)) >> 20
     };
     magnitude as u8 | u8::from(value.is_sign_negative()) << 7
 }

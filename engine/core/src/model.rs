@@ -1,6 +1,7 @@
 //! A backbone's shape and weights. `M` and `V` are a back end's matrices and vectors.
 
 use crate::Result;
+use crate::formats::Format;
 use crate::joint::Joint;
 use crate::tensor::{Stack, Tensor};
 use alloc::{boxed::Box, vec::Vec};
@@ -191,13 +192,13 @@ impl Model {
         })
     }
 
-    /// The same with every projection marked to become NVFP4. It reads no weight. Gates and routers stay as they are.
-    pub fn requantized(&self) -> Self {
+    /// The same with every projection marked to become `format`. It reads no weight. Gates and routers stay as they are.
+    pub fn requantized(&self, format: Format) -> Self {
         let mut model = self.clone();
         for Layer { mixer, mixer_output, gate_up, down, experts, .. } in &mut model.layers {
             let (Mixer::Attention(Attention { input, .. }) | Mixer::Delta(Delta { input, .. })) = mixer;
             let routed = experts.iter_mut().flat_map(|experts| [&mut experts.gate_up, &mut experts.down]);
-            [input, mixer_output, gate_up, down].into_iter().chain(routed).for_each(Stack::requantize);
+            [input, mixer_output, gate_up, down].into_iter().chain(routed).for_each(|stack| stack.requantize(format));
         }
         model
     }

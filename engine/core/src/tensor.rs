@@ -122,7 +122,8 @@ impl Tensor {
 #[derive(Clone)]
 pub struct Stack {
     parts: Vec<Tensor>,
-    is_requantized: bool,
+    /// The format that it is to become, where that is not the stored one.
+    requantized: Option<Format>,
 }
 
 impl Stack {
@@ -134,16 +135,20 @@ impl Stack {
                 first.name, first.format, first.columns, odd.name, odd.format, odd.columns
             )));
         }
-        Ok(Self { parts, is_requantized: false })
+        Ok(Self { parts, requantized: None })
     }
 
-    /// Marks it to be re-encoded as NVFP4 by whichever back end loads it, unless it is stored so.
-    pub fn requantize(&mut self) {
-        self.is_requantized = self.parts[0].format != Format::Nvfp4;
+    /// Marks it to be re-encoded as FP8 or NVFP4 by whichever back end loads it, if that makes it smaller.
+    pub fn requantize(&mut self, format: Format) {
+        let shrinks = matches!(
+            (self.parts[0].format, format),
+            (Format::F32 | Format::Bf16, Format::Fp8 | Format::Nvfp4) | (Format::Fp8, Format::Nvfp4)
+        );
+        self.requantized = shrinks.then_some(format);
     }
 
     pub fn is_requantized(&self) -> bool {
-        self.is_requantized
+        self.requantized.is_some()
     }
 
     /// As they are stored.
@@ -153,7 +158,7 @@ impl Stack {
 
     /// What a back end computes with.
     pub fn format(&self) -> Format {
-        if self.is_requantized { Format::Nvfp4 } else { self.parts[0].format }
+        self.requantized.unwrap_or(self.parts[0].format)
     }
 
     pub fn inputs(&self) -> usize {

@@ -1,7 +1,7 @@
 //! Carries out the re-encoding that a model's stacks are marked for, into the heap.
 
 use hunch_core::Result;
-use hunch_core::formats::{Format, NVFP4_BLOCK};
+use hunch_core::formats::Format;
 use hunch_core::model::{Loader, Role};
 use hunch_core::requantize::{Encoder, RUN_ROWS, largest_magnitude};
 use hunch_core::tensor::{Stack, Tensor};
@@ -22,7 +22,8 @@ impl Loader for Requantizer {
             rows.map(|row| largest_magnitude(tensor, row..row + 1)).reduce(|| 0.0, f32::max)
         };
         let encoders = Encoder::for_stack(stack, role, largest)?;
-        Stack::new(stack.parts().iter().zip(&encoders).map(|(part, encoder)| encoded(part, encoder)).collect())
+        let parts = stack.parts().iter().zip(&encoders);
+        Stack::new(parts.map(|(part, encoder)| encoded(part, stack.format(), encoder)).collect())
     }
 
     fn vector(&mut self, values: &[f32]) -> Result<Vec<f32>> {
@@ -30,12 +31,12 @@ impl Loader for Requantizer {
     }
 }
 
-fn encoded(stored: &Tensor, encoder: &Encoder) -> Tensor {
-    let (all, run) = (stored.rows * stored.columns, RUN_ROWS * stored.columns);
-    let (mut codes, mut scales) = (vec![0; all / 2], vec![0; all / NVFP4_BLOCK]);
-    let runs = codes.par_chunks_mut(run / 2).zip(scales.par_chunks_mut(run / NVFP4_BLOCK)).enumerate();
-    runs.for_each(|(index, (codes, scales))| encoder.encode(index * RUN_ROWS, codes, scales));
+fn encoded(stored: &Tensor, format: Format, encoder: &Encoder) -> Tensor {
+    let (code_bytes, scale_bytes) = encoder.row_bytes();
+    let (mut codes, mut scales) = (vec![0; stored.rows * code_bytes], vec![0; stored.rows * scale_bytes]);
+    let runs = encoder.runs(0, &mut codes, &mut scales).into_par_iter();
+    runs.for_each(|(row, codes, scales)| encoder.encode(row, codes, scales));
     stored.values.release();
     let (values, block_scales) = (codes.into(), scales.into());
-    Tensor { format: Format::Nvfp4, values, block_scales, scale: encoder.scale, ..stored.clone() }
+    Tensor { format, values, block_scales, scale: encoder.scale, ..stored.clone() }
 }

@@ -1,7 +1,6 @@
 //! A tensor's rows as the tiling kernels take them: copied from the map, or re-encoded on the way. No driver in here.
 
 use hunch_core::Result;
-use hunch_core::formats::NVFP4_BLOCK;
 use hunch_core::model::Role;
 use hunch_core::requantize::{Encoder, RUN_ROWS, largest_magnitude};
 use hunch_core::tensor::{Stack, Tensor};
@@ -29,8 +28,8 @@ impl<'a> Feed<'a> {
             rows.map(|row| largest_magnitude(tensor, row..row + 1)).reduce(|| 0.0, f32::max)
         };
         let encoding = |(stored, encoder): (&'a Tensor, Encoder<'a>)| Self {
-            value_bytes: stored.columns / 2,
-            scale_bytes: stored.columns / NVFP4_BLOCK,
+            value_bytes: encoder.row_bytes().0,
+            scale_bytes: encoder.row_bytes().1,
             scale: encoder.scale,
             encoder: Some(encoder),
             ..Self::copying(stored)
@@ -52,9 +51,8 @@ impl<'a> Feed<'a> {
             );
             return;
         };
-        let scales = scales.par_chunks_mut(RUN_ROWS * self.scale_bytes);
-        let runs = values.par_chunks_mut(RUN_ROWS * self.value_bytes).zip(scales).enumerate();
-        runs.for_each(|(run, (values, scales))| encoder.encode(first_row + run * RUN_ROWS, values, scales));
+        let runs = encoder.runs(first_row, values, scales).into_par_iter();
+        runs.for_each(|(row, values, scales)| encoder.encode(row, values, scales));
     }
 
     /// Unmaps the pages that were read. That takes a good part of the time of reading them, so nothing waits for it.
@@ -76,20 +74,26 @@ fn pieces_of_any_size_are_the_encoders_own_bytes() {
     use hunch_core::formats::Format;
 
     let (rows, columns) = (3 * RUN_ROWS + 5, 32);
-    let values = (0..rows * columns).map(|index| (index * index / 7 % 0x7F) as u8).collect::<Vec<_>>().into();
-    let block_scales = Vec::new().into();
-    let stored = Tensor { name: "w".into(), rows, columns, format: Format::Fp8, values, block_scales, scale: 0.3 };
-    let mut stack = Stack::new(vec![stored]).unwrap();
-    stack.requantize();
+    for (format, width, wanted) in [(Format::Fp8, 1, Format::Nvfp4), (Format::Bf16, 2, Format::Fp8)] {
+        let values = (0..rows * columns * width).map(|index| (index * index / 7 % 0x7F) as u8).collect::<Vec<_>>();
+        let (values, block_scales, scale) = (values.into(), Vec::new().into(), [0.3, 1.0][width - 1]);
+        let stored = Tensor { name: "w".into(), rows, columns, format, values, block_scales, scale };
+        let mut stack = Stack::new(vec![stored]).unwrap();
+        stack.requantize(wanted);
 
-    let encoder = &Encoder::for_stack(&stack, Role::Projection, |part| largest_magnitude(part, 0..rows)).unwrap()[0];
-    let mut whole = (vec![0; rows * 16], vec![0; rows * 2]);
-    encoder.encode(0, &mut whole.0, &mut whole.1);
-    let feed = &Feed::of(&stack, Role::Projection).unwrap()[0];
-    for piece_rows in [1, RUN_ROWS + 3, rows] {
-        let mut fed = (vec![0; rows * feed.value_bytes], vec![0; rows * feed.scale_bytes]);
-        let pieces = fed.0.chunks_mut(piece_rows * 16).zip(fed.1.chunks_mut(piece_rows * 2));
-        pieces.enumerate().for_each(|(piece, (values, scales))| feed.fill(piece * piece_rows, values, scales));
-        assert!(fed == whole && feed.scale == encoder.scale, "pieces of {piece_rows} rows");
+        let encoder =
+            &Encoder::for_stack(&stack, Role::Projection, |part| largest_magnitude(part, 0..rows)).unwrap()[0];
+        let (code_bytes, scale_bytes) = if wanted == Format::Fp8 { (32, 0) } else { (16, 2) };
+        let mut whole = (vec![0; rows * code_bytes], vec![0; rows * scale_bytes]);
+        encoder.encode(0, &mut whole.0, &mut whole.1);
+        let feed = &Feed::of(&stack, Role::Projection).unwrap()[0];
+        for piece_rows in [1, RUN_ROWS + 3, rows] {
+            let mut fed = (vec![0; rows * feed.value_bytes], vec![0; rows * feed.scale_bytes]);
+            for first in (0..rows).step_by(piece_rows) {
+                let within = |bytes: usize| first * bytes..rows.min(first + piece_rows) * bytes;
+                feed.fill(first, &mut fed.0[within(code_bytes)], &mut fed.1[within(scale_bytes)]);
+            }
+            assert!(fed == whole && feed.scale == encoder.scale, "{wanted:?} in pieces of {piece_rows} rows");
+        }
     }
 }

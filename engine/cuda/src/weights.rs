@@ -132,10 +132,10 @@ fn file_name(model: &Model, footprint: &Footprint, suite: Suite) -> String {
     let stacks = model.layers.iter().flat_map(|layer| layer.projections());
     let sample = stacks.flat_map(|stack| stack.parts()[0].row_values(0).iter().take(64).copied());
     let encodings = footprint.model.layers[0].projections().map(|matrix| u8::from(matrix.encoding.is_some()));
-    let requantized = model.layers[0].projections().into_iter().filter(|stack| stack.is_requantized()).map(|_| 1);
+    let requantized = model.layers[0].projections().into_iter().filter(|stack| stack.is_requantized());
     let fnv = sample
         .chain(encodings)
-        .chain(requantized)
+        .chain(requantized.map(|stack| if stack.format() == Format::Fp8 { 2 } else { 1 }))
         .fold(0xcbf29ce484222325, |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100000001b3));
     format!("{suite:?}-{fnv:016x}.tiles").to_lowercase()
 }

@@ -107,13 +107,17 @@ impl Cuda {
             remedies.push(format!("--memory-budget {least_mib}MiB{faster}"));
         }
 
-        let requantized = Self { requantize: Some(Requantize::Nvfp4), ..self.clone() };
-        let (plain, smaller) = (self.most_pass_rows(demand)?, requantized.most_pass_rows(demand)?);
-        let exact = self.at(Precision::Exact).most_pass_rows(demand)?;
-        let both = requantized.at(Precision::Exact).most_pass_rows(demand)?;
+        let rows = |requantize: Option<Requantize>, precision| {
+            Self { requantize: requantize.or(self.requantize), ..self.at(precision) }.most_pass_rows(demand)
+        };
+        let (plain, exact) = (rows(None, self.precision)?, rows(None, Precision::Exact)?);
+        let (halved, smaller) =
+            (rows(Some(Requantize::Fp8), self.precision)?, rows(Some(Requantize::Nvfp4), self.precision)?);
+        let both = rows(Some(Requantize::Nvfp4), Precision::Exact)?;
         // A flag is named only if it allows longer passes than leaving it out does.
         for (rows, without, flags, cost) in [
             (plain, 0, "", ""),
+            (halved, plain, "--requantize fp8 ", " (changes the answers)"),
             (smaller, plain, "--requantize nvfp4 ", " (changes the answers)"),
             (exact, plain, "--precision exact ", " (slower)"),
             (both, smaller.max(exact), "--requantize nvfp4 --precision exact ", " (changes the answers; slower)"),

@@ -19,7 +19,7 @@ fn a_wrong_or_unsupported_setting_is_named_with_its_file() {
     for (path, value, words) in [
         ("config.json/model_type", json!("qwen3_next"), "qwen3_next"),
         ("config.json/model_type", json!("qwen3_5_moe"), "num_experts"),
-        ("config.json/quantization_config/quant_method", json!("compressed-tensors"), "compressed-tensors"),
+        ("config.json/quantization_config/quant_method", json!("awq"), "awq"),
         ("config.json/text_config/hidden_size", json!("32"), "`hidden_size`"),
         ("config.json/text_config/hidden_size", json!(0), "`hidden_size`"),
         ("config.json/text_config/head_dim", json!(null), "`head_dim` is missing"),

@@ -1,3 +1,4 @@
+mod compressed;
 mod damaged;
 mod fixture;
 mod goldens;

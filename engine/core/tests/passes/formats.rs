@@ -39,17 +39,17 @@ fn modelopts_bytes_are_reproduced_and_decoded() {
     };
     let (input, nvfp4, fp8) = (floats(&vectors["input"]), &vectors["nvfp4"], &vectors["fp8"]);
 
-    let encoded = &requantized(&[of_floats(&input)], Role::Projection).unwrap()[0];
+    let encoded = &requantized(&[of_floats(&input)], Role::Projection, Format::Nvfp4).unwrap()[0];
     assert_eq!(nvfp4["weight_scale_2"], f64::from(encoded.scale));
     assert_eq!(encoded.block_scales[..], bytes(&nvfp4["weight_scale_hex"]));
     assert_eq!(encoded.values[..], bytes(&nvfp4["weight_hex"]));
     assert_eq!(decoded(encoded), floats(&nvfp4["dequantized"]));
 
-    let scale = largest(&input) / E4M3_MAX;
+    let encoded = &requantized(&[of_floats(&input)], Role::Projection, Format::Fp8).unwrap()[0];
+    let scale = encoded.scale;
     assert_eq!(fp8["weight_scale"], f64::from(scale));
-    let codes: Vec<u8> = input.iter().map(|value| to_e4m3(from_bf16(to_bf16(value / scale)))).collect();
-    assert_eq!(codes, bytes(&fp8["weight_hex"]));
-    for (found, original) in decoded(&tensor("w", Format::Fp8, codes, vec![], scale)).iter().zip(&input) {
+    assert_eq!(encoded.values[..], bytes(&fp8["weight_hex"]));
+    for (found, original) in decoded(encoded).iter().zip(&input) {
         // Half a step of E4M3, after half a step of BF16; or half a subnormal step.
         let bound = (original.abs() * (1.0 / 16.0 + 1.0 / 256.0)).max(scale / 1024.0);
         assert!((found - original).abs() <= bound, "{original} came back as {found}");

@@ -5,15 +5,17 @@ use hunch_core::requantize::{Encoder, largest_magnitude};
 use hunch_core::tensor::{Stack, Tensor};
 use proptest::prelude::*;
 
-/// Each part as NVFP4, encoded in two runs of rows.
-pub fn requantized(parts: &[Tensor], role: Role) -> hunch_core::Result<Vec<Tensor>> {
-    let stack = Stack::new(parts.to_vec())?;
+/// Each part in `format`, encoded in two runs of rows.
+pub fn requantized(parts: &[Tensor], role: Role, format: Format) -> hunch_core::Result<Vec<Tensor>> {
+    let mut stack = Stack::new(parts.to_vec())?;
+    stack.requantize(format);
     let encoders = Encoder::for_stack(&stack, role, |part| largest_magnitude(part, 0..part.rows))?;
     let encoded = |encoder: &Encoder| {
-        let (mut codes, mut scales) = (vec![0; 64], vec![0; 8]);
-        encoder.encode(0, &mut codes[..16], &mut scales[..2]);
-        encoder.encode(1, &mut codes[16..], &mut scales[2..]);
-        tensor("w", Format::Nvfp4, codes, scales, encoder.scale)
+        let (code_bytes, scale_bytes) = encoder.row_bytes();
+        let (mut codes, mut scales) = (vec![0; 4 * code_bytes], vec![0; 4 * scale_bytes]);
+        encoder.encode(0, &mut codes[..code_bytes], &mut scales[..scale_bytes]);
+        encoder.encode(1, &mut codes[code_bytes..], &mut scales[scale_bytes..]);
+        tensor("w", format, codes, scales, encoder.scale)
     };
     Ok(encoders.iter().map(encoded).collect())
 }
@@ -23,15 +25,33 @@ pub fn of_floats(values: &[f32]) -> Tensor {
 }
 
 fn bytes(tensor: Tensor) -> (Vec<u8>, Vec<u8>, f32) {
-    let [encoded] = &requantized(&[tensor], Role::Projection).unwrap()[..] else { panic!("one part") };
+    let [encoded] = &requantized(&[tensor], Role::Projection, Format::Nvfp4).unwrap()[..] else { panic!("one part") };
     (encoded.values.to_vec(), encoded.block_scales.to_vec(), encoded.scale)
 }
 
 #[test]
-fn gate_and_up_share_a_scale_and_other_parts_keep_their_own() {
-    let parts = [of_floats(&[2688.0; 128]), of_floats(&[-1344.0; 128])];
-    let scales = |role| requantized(&parts, role).unwrap().iter().map(|part| part.scale).collect::<Vec<_>>();
-    assert_eq!((scales(Role::GateUp), scales(Role::Projection)), (vec![1.0, 1.0], vec![1.0, 0.5]));
+fn each_gate_and_its_up_share_a_scale_and_other_parts_keep_their_own() {
+    for (format, unit) in [(Format::Nvfp4, 2688.0), (Format::Fp8, 448.0)] {
+        let parts = [1.0, -0.5, 0.25, 4.0].map(|size| of_floats(&[size * unit; 128]));
+        let scales =
+            |parts, role| Vec::from_iter(requantized(parts, role, format).unwrap().iter().map(|part| part.scale));
+        assert_eq!(scales(&parts[..2], Role::GateUp), [1.0, 1.0]);
+        assert_eq!(scales(&parts, Role::ExpertsGateUp), [1.0, 1.0, 4.0, 4.0]);
+        assert_eq!([Role::Projection, Role::ExpertsDown].map(|role| scales(&parts, role)), [[1.0, 0.5, 0.25, 4.0]; 2]);
+    }
+}
+
+#[test]
+fn fp8_leaves_what_is_quantized_already_and_keeps_zeros() {
+    for format in [Format::Fp8, Format::Nvfp4] {
+        let mut stack = Stack::new(vec![tensor("w", format, vec![], vec![], 1.0)]).unwrap();
+        stack.requantize(Format::Fp8);
+        assert_eq!((stack.is_requantized(), stack.format()), (false, format));
+    }
+    let zeros = &requantized(&[of_floats(&[0.0; 128])], Role::Projection, Format::Fp8).unwrap()[0];
+    assert_eq!((&zeros.values[..], zeros.scale), (&[0; 128][..], 0.0));
+    let error = requantized(&[of_floats(&[f32::NAN; 128])], Role::Projection, Format::Fp8).err().unwrap();
+    assert!(error.0.contains("not finite"), "{error}");
 }
 
 #[test]
@@ -44,13 +64,23 @@ fn zeros_stay_zeros_and_what_nvfp4_cannot_hold_is_refused_by_name() {
         (tensor("q_proj", Format::Bf16, with(&[0, 0x3F], &[0x80, 0xFF]), vec![], 1.0), "not finite"),
         (Tensor { rows: 16, columns: 8, ..tensor("q_proj", Format::Fp8, vec![1; 128], vec![], 1.0) }, "8 columns"),
     ] {
-        let error = requantized(&[faulty], Role::Projection).err().unwrap().0;
+        let error = requantized(&[faulty], Role::Projection, Format::Nvfp4).err().unwrap().0;
         assert!(error.starts_with("q_proj") && error.contains(cause), "{error}");
     }
 }
 
 proptest! {
     #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn bf16_becomes_fp8_by_way_of_a_bf16_quotient(bits in prop::collection::vec((0x3800..0x4100u16, any::<bool>()), 128)) {
+        let bits: Vec<u16> = bits.iter().map(|&(bits, is_negative)| bits | u16::from(is_negative) << 15).collect();
+        let stored = tensor("w", Format::Bf16, bits.iter().flat_map(|bits| bits.to_le_bytes()).collect(), vec![], 1.0);
+        let encoded = &requantized(&[stored], Role::Projection, Format::Fp8).unwrap()[0];
+        let scale = bits.iter().map(|&bits| from_bf16(bits).abs()).fold(0.0, f32::max) / 448.0;
+        let codes: Vec<u8> = bits.iter().map(|&bits| to_e4m3(from_bf16(to_bf16(from_bf16(bits) / scale)))).collect();
+        prop_assert_eq!((&encoded.values[..], encoded.scale), (&codes[..], scale));
+    }
 
     #[test]
     fn the_tables_for_fp8_give_what_the_recipe_gives_for_its_values(
