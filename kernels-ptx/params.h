@@ -77,6 +77,22 @@ enum {
     SM90_DELTA_SCAN_THREADS = 160,
     SM90_DELTA_SCAN_SHARED_BYTES = 208960,
 
+    JOINT_HEAD = 64,
+    JOINT_MOST_WIDTH = 8192,
+    JOINT_POOL_COLUMNS = 128,
+    JOINT_ROW_SHARED_BYTES = 4096,
+    JOINT_LINEAR_FEATURES = 32,
+    JOINT_LINEAR_ROWS = 16,
+    JOINT_LINEAR_SHARED_BYTES = 16384,
+    JOINT_TILE_QUERIES = 64,
+    JOINT_ATTENTION_THREADS = 128,
+    JOINT_ATTENTION_SHARED_BYTES = 49152,
+    // How the joint head's kernels finish a row. All but the last leave FP32.
+    JOINT_STORE = 0,
+    JOINT_ADD = 1,
+    JOINT_GELU = 2,
+    JOINT_BF16 = 3,
+
     NO_PARENT = -1,
     NO_SLOT = -1,
     // A row before the convolution is named by its row of the panel, or by one of these.
@@ -197,6 +213,89 @@ typedef struct {
     int codes;
     float epsilon;
 } ReadoutParams;
+
+typedef struct {
+    int first;
+    int count;
+} JointRange;
+
+typedef struct {
+    JointRange queries;
+    JointRange keys;
+} JointTile;
+
+// `in` is BF16 if `out` is.
+typedef struct {
+    POINTER(const byte) in;
+    POINTER(const float) rms_weight;
+    POINTER(const float) weight;
+    POINTER(const float) bias;
+    POINTER(byte) out;
+    int width;
+    int finish;
+    float rms_epsilon;
+    float epsilon;
+} JointNormParams;
+
+typedef struct {
+    POINTER(const bf16) rows;
+    POINTER(const JointRange) spans;
+    POINTER(float) means;
+    int width;
+} JointPoolParams;
+
+// Row r also gets the bias, and row table_rows[r] of the table. Either may be null.
+typedef struct {
+    POINTER(const byte) tiles;
+    POINTER(const float) in;
+    POINTER(const float) bias;
+    POINTER(const float) table;
+    POINTER(const int) table_rows;
+    POINTER(byte) out;
+    int rows;
+    int inputs;
+    int finish;
+} JointLinearParams;
+
+typedef struct {
+    POINTER(const bf16) queries;
+    POINTER(const bf16) keys_values;
+    POINTER(const float) value_bias;
+    POINTER(const JointTile) tiles;
+    // [splits, rows, heads, 64], and for each head its largest score and the sum of its weights.
+    POINTER(float) partials;
+    POINTER(float) partial_scales;
+    POINTER(float) mixed;
+    int rows;
+    int query_stride;
+    int key_stride;
+    int splits;
+    int split_keys;
+} JointAttentionParams;
+
+typedef struct {
+    POINTER(const float) options;
+    POINTER(const float) fields;
+    POINTER(const JointRange) own_options;
+    POINTER(float) scores;
+    POINTER(float) summaries;
+    int width;
+} JointSummaryParams;
+
+// Option i belongs to field owners[i].
+typedef struct {
+    POINTER(const float) options;
+    POINTER(const float) fields;
+    POINTER(const int) owners;
+    POINTER(const float) more;
+    POINTER(const float) weight;
+    POINTER(float) out;
+    int count;
+    int width;
+    float scale;
+    float gate;
+    float bias;
+} JointPairParams;
 
 typedef struct {
     POINTER(const byte) bytes;

@@ -224,6 +224,16 @@ fn a_wrong_result_a_trap_and_a_stall_each_end_in_the_portable_kernels() {
 }
 
 #[test]
+fn a_joint_head_is_checked_before_its_model_loads() {
+    if is_built_for("sm_90a") {
+        let (asked, mut command) = (Asked::new("clef-flash"), on(H100));
+        command.env("EMULATED_FAULT", "wrong:joint_score");
+        let error = fails(&mut asked.by(command, &["--kernels", "portable", "--kernel-check-seconds", "600"]));
+        assert!(error.contains("FAILED JointLogits") && error.contains("cannot be trusted"), "{error}");
+    }
+}
+
+#[test]
 fn a_card_that_cannot_serve_stops_the_start_with_the_remedy() {
     if !is_built_for("sm_90a") {
         return;

@@ -87,6 +87,7 @@ impl Cuda {
         for likeness in Likeness::of(model) {
             command.arg("--start-up").arg(likeness.to_string());
         }
+        command.args(model.head.joint().map(|_| "--start-up-joint"));
         // Ours to remove, since the child may be killed.
         let scratch = self.scratch_folder()?;
         if let Some(scratch) = &scratch {

@@ -26,6 +26,9 @@ pub fn tolerance(operation: Operation, precision: Precision) -> f32 {
         // Their MMAs take queries, keys, probabilities, states and updates that were each rounded.
         Operation::Attend => 4.0 * BF16,
         Operation::Delta => 8.0 * BF16,
+        // On a row's way to an option, eight things are rounded: the row, the memory and its norm, a query, a key, a
+        // value, a probability, and the weights if they were FP32. The streams that gather them are not.
+        Operation::JointLogits => 8.0 * BF16,
     }
 }
 

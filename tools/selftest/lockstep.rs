@@ -71,7 +71,8 @@ pub fn compare(gpu: &mut Forward<Cuda>, cpu: &mut Forward<Cpu>, script: &Script)
         Ok(())
     })?;
     if !wanted.is_empty() {
-        errors.insert(Operation::Logits, error::worst(Operation::Logits, &logits, &wanted, cpu.model.codes(), None));
+        let operation = if cpu.model.head.joint().is_some() { Operation::JointLogits } else { Operation::Logits };
+        errors.insert(operation, error::worst(operation, &logits, &wanted, cpu.model.codes(), None));
     }
     Ok(Compared { logits, errors, records })
 }

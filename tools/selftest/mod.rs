@@ -2,6 +2,7 @@
 
 mod cases;
 mod error;
+mod joint;
 mod lockstep;
 mod script;
 mod watched;
@@ -43,6 +44,9 @@ pub struct Args {
     /// Run the start-up check for a model like this, and end as soon as standard input does.
     #[arg(long, hide = true)]
     start_up: Vec<Likeness>,
+    /// That model has a joint head.
+    #[arg(long, hide = true)]
+    start_up_joint: bool,
 }
 
 #[derive(Default)]
@@ -94,6 +98,12 @@ pub fn run(args: &Args) -> Result<()> {
     match &args.start_up[..] {
         [] => check_all(&cuda, args, &mut report)?,
         likenesses => likenesses.iter().try_for_each(|likeness| check_start_up(&cuda, *likeness, &mut report))?,
+    }
+    if args.start_up.is_empty() || args.start_up_joint {
+        joint::SMALL.check(&cuda, args.start_up_joint, &mut report)?;
+    }
+    if args.start_up.is_empty() && !args.quick {
+        joint::LARGE.check(&cuda, false, &mut report)?;
     }
     if report.failures > 0 {
         bail!("{} of {} checks failed. Please report this output as a bug.", report.failures, report.checks);
@@ -157,8 +167,12 @@ struct Bench<'a> {
 impl<'a> Bench<'a> {
     /// A pass of up to `rows` is one panel.
     fn new(cuda: &device::Cuda, case: &Case, model: &Model, rows: usize, report: &'a mut Report) -> Result<Self> {
+        Self::named(cuda, case.name, model, rows, report)
+    }
+
+    fn named(cuda: &device::Cuda, name: &str, model: &Model, rows: usize, report: &'a mut Report) -> Result<Self> {
         let precision = cuda.precision;
-        println!("{}: {}, {} kernels", case.name, precision.name(), cuda.card.kernels_name(cuda.suite)?);
+        println!("{name}: {}, {} kernels", precision.name(), cuda.card.kernels_name(cuda.suite)?);
         let scratch = cuda.scratch_folder()?;
         let settings = Settings {
             panel_rows: Some(rows),

@@ -22,6 +22,7 @@ pub enum Operation {
     Experts,
     GatherReads,
     Logits,
+    JointLogits,
 }
 
 /// Where an operation left its result.
@@ -49,7 +50,8 @@ impl<B: Backend, W: Watcher<B>> Watched<'_, B, W> {
             | Operation::ProjectAdd
             | Operation::Experts
             | Operation::GatherReads
-            | Operation::Logits => Buffer::Residual,
+            | Operation::Logits
+            | Operation::JointLogits => Buffer::Residual,
             Operation::Norm => Buffer::Normed,
             Operation::Project => Buffer::Projected,
             Operation::StoreKeys => Buffer::KeysValues,

@@ -84,6 +84,17 @@ pub fn random_model(
     Ok(Model { head: Head::Codes(head.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()), ..model })
 }
 
+/// The model with a random joint head, which looks its tokens up in the embedding.
+pub fn with_joint_head(
+    model: Model,
+    sizes: hunch_core::joint::Sizes,
+    format: hunch_core::formats::Format,
+) -> Result<Model> {
+    let (config, head) = (hunch_checkpoint::joint::config(sizes), in_memory(joint::head(sizes, "", format, 0)));
+    let joint = hunch_checkpoint::joint::read(&config, &head, "", model.embedding.clone())?;
+    Ok(Model { head: Head::Joint(Box::new(joint)), ..model })
+}
+
 fn in_memory(tensors: Vec<planned::Planned>) -> Tensors {
     let stored = tensors.into_par_iter().map(|tensor| {
         let pieces: Vec<_> = tensor.pieces().into_par_iter().map(|rows| tensor.generate(rows)).collect();

@@ -273,10 +273,7 @@ fn a_joint_head_spreads_a_questions_logits_and_minds_its_spans() {
     preset.architecture.vocabulary = VOCABULARY;
     let (Layout::Clef(sizes), architecture) = (preset.layout, &preset.architecture) else { unreachable!() };
     let model = random_model(architecture.geometry, &architecture.layers, Formats::BF16, VOCABULARY, 1, 0).unwrap();
-    let head = in_memory(joint::head(sizes, "", Format::Bf16, 0));
-    let joint =
-        hunch_checkpoint::joint::read(&hunch_checkpoint::joint::config(sizes), &head, "", model.embedding.clone());
-    let model = Model { head: Head::Joint(Box::new(joint.unwrap())), ..model };
+    let model = with_joint_head(model, sizes, Format::Bf16).unwrap();
     let run = |option_rows: usize| {
         let mut pass = Pass::default();
         let segment = pass.push(&tokens(1, 400), None, Mask::Causal);

@@ -81,12 +81,11 @@ impl Scorer<'_> {
     }
 
     fn project(&mut self, matrix: &Stack, outputs: Range<usize>, input: &Rows) -> Rows {
-        let (mut out, width) = (Rows::zeros(input.count(), outputs.len()), outputs.len());
-        for (piece, out) in input.values.chunks(PIECE_ROWS * input.width).zip(out.values.chunks_mut(PIECE_ROWS * width))
-        {
+        let mut out = Rows { values: Vec::with_capacity(input.count() * outputs.len()), width: outputs.len() };
+        for piece in input.values.chunks(PIECE_ROWS * input.width) {
             let piece = Rows { values: piece.to_vec(), width: input.width };
             let product = self.gemm.multiply(matrix, outputs.clone(), Precision::Exact, &piece);
-            product.write(out, width, 0..width, |tile, output| *tile.output(output), |out, sum| *out = sum);
+            out.values.extend(product.rows(piece.count(), outputs.len()).values);
         }
         out
     }

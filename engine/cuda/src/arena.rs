@@ -2,12 +2,14 @@
 
 use crate::driver::{Context, Event, Memory, Staging, allocated_bytes};
 use crate::gemm::{codes_in_epilogue, sm90::MOST_TILE_ROWS};
+use crate::joint;
 use crate::params::*;
 use crate::tables::{Pages, STATE_SLOTS, TABLE_BYTES_PER_ROW};
 use crate::weights::{Matrix, Vector};
 use crate::{Card, Settings, Suite};
 use hunch_core::formats::NVFP4_BLOCK;
-use hunch_core::model::{DELTA_HEAD, Geometry, Layer, Model};
+use hunch_core::joint::Sizes as JointSizes;
+use hunch_core::model::{DELTA_HEAD, Layer, Model};
 use hunch_core::pack::PackLayout;
 use hunch_core::plan::{CHUNK_ROWS, Plan};
 use hunch_core::{Error, Result};
@@ -71,10 +73,10 @@ impl<T> Lane<T> {
 }
 
 impl Lane<usize> {
-    fn sized(g: &Geometry, rows: usize, pages: Pages) -> Self {
+    fn sized(width: usize, rows: usize, pages: Pages) -> Self {
         Self {
             rows,
-            residual: (rows + MOST_READS) * g.hidden * 2,
+            residual: (rows + MOST_READS) * width * 2,
             pages,
             tables: (rows + MOST_READS) * TABLE_BYTES_PER_ROW,
         }
@@ -87,6 +89,7 @@ pub struct Sizes {
     /// The short lane, then the long.
     lanes: [Lane<usize>; 2],
     pack_pages: usize,
+    joint: Option<JointSizes>,
 }
 
 impl Sizes {
@@ -102,9 +105,11 @@ impl Sizes {
         let gated =
             |layer: &Layer<_, _>| if codes_in_epilogue(&layer.gate_up, &layer.down) { 0 } else { g.intermediate };
         let has_twin_memory = settings.suite == Suite::Sm100 && card.twins(settings.suite);
+        let joint = model.head.joint().map(|joint| joint.sizes);
+        let joint_bytes = joint.map_or(0, |sizes| joint::Layout::new(sizes, settings.max_pass_rows, 0).bytes);
         let scratch = Scratch {
             normed: rows * g.hidden * 2,
-            projected: rows * g.key_value_outputs().end.max(g.delta_outputs()) * 2,
+            projected: joint_bytes.max(rows * g.key_value_outputs().end.max(g.delta_outputs()) * 2),
             mixed: rows * most(&|layer| layer.mixer_output.inputs.max(gated(layer))) * 2,
             normed_codes: most(&|layer| encoded([layer.mixer.input(), &layer.gate_up])),
             mixed_codes: most(&|layer| encoded([&layer.mixer_output, &layer.down])),
@@ -121,9 +126,11 @@ impl Sizes {
         let (short, layout) = (rows.min(long), PackLayout::new(model, 2));
         let slot_pages = STATE_SLOTS * layout.state_pages;
         let packs = short + long + 2 * slot_pages;
-        let lane = |keys: usize, rows| Lane::sized(g, rows, Pages { layout, keys, slots: keys + rows, packs });
+        // A joint head's keys and values take the residual's place.
+        let width = g.hidden.max(joint.map_or(0, |sizes| 2 * sizes.width));
+        let lane = |keys: usize, rows| Lane::sized(width, rows, Pages { layout, keys, slots: keys + rows, packs });
         let pack_pages = settings.pack_bytes as usize / layout.page_bytes;
-        Self { panel_rows: rows, scratch, lanes: [lane(0, short), lane(short + slot_pages, long)], pack_pages }
+        Self { panel_rows: rows, scratch, lanes: [lane(0, short), lane(short + slot_pages, long)], pack_pages, joint }
     }
 
     fn paged_bytes(&self) -> usize {
@@ -153,7 +160,9 @@ pub struct Arena {
     pub paged: Memory,
     pub pack_pages: usize,
     pub rope_frequencies: Memory,
-    /// A panel's embedding rows, which are gathered on the host.
+    /// Lies over `scratch.projected`.
+    pub joint: Option<joint::Layout>,
+    /// A panel's embedding rows or a batch of options' tokens, which are gathered on the host.
     pub embedded: Staging,
     /// The ends of a long pass's two latest steps.
     pub step_ends: [Event; 2],
@@ -165,14 +174,17 @@ impl Arena {
         let frequencies = model.geometry.rope_frequencies();
         let rope_frequencies = Memory::new(context, size_of_val(&frequencies[..]))?;
         context.write(rope_frequencies.address, &frequencies)?;
+        let scratch = sizes.scratch.map(allocate)?;
+        let joint = sizes.joint.map(|joint| joint::Layout::new(joint, sizes.lanes[1].rows, scratch.projected.address));
         Ok(Self {
             panel_rows: sizes.panel_rows,
-            scratch: sizes.scratch.map(allocate)?,
+            scratch,
+            joint,
             lanes: [Arc::new(sizes.lanes[0].map(allocate)?), Arc::new(sizes.lanes[1].map(allocate)?)],
             paged: Memory::new(context, sizes.paged_bytes())?,
             pack_pages: sizes.pack_pages,
             rope_frequencies,
-            embedded: Staging::new(context, sizes.scratch.normed)?,
+            embedded: Staging::new(context, sizes.scratch.normed.max(joint.map_or(0, |joint| joint.lexical_bytes)))?,
             step_ends: [Event::new(context)?, Event::new(context)?],
         })
     }
@@ -189,6 +201,7 @@ impl Arena {
                 "a pass of {rows} rows that reads {reads} is over the card's {most_rows} rows and {MOST_READS} reads"
             )));
         }
+        self.joint.map_or(Ok(()), |joint| joint.admit(&plan.pass))?;
         let lane = self.lanes.iter().find(|lane| lane.rows >= rows && Arc::strong_count(lane) == 1);
         lane.cloned().ok_or_else(|| Error(format!("the card has no room for {rows} rows beside the passes under way")))
     }

@@ -423,8 +423,8 @@ impl Backend for Cuda {
         self.context.read(logits, reads * self.codes)
     }
 
-    fn joint_logits(&mut self, _: &mut Work, _: &Vector, _: &Joint<Matrix, Vector>) -> Result<Vec<f32>> {
-        unreachable!("support::check refuses a joint head")
+    fn joint_logits(&mut self, work: &mut Work, norm: &Vector, joint: &Joint<Matrix, Vector>) -> Result<Vec<f32>> {
+        self.run_joint(work, &work.plan.pass, *norm, joint)
     }
 
     /// A long pass keeps at most two steps queued, so that another pass need not wait long to start.

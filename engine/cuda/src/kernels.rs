@@ -45,6 +45,7 @@ pub struct Kernels {
     pub delta_scans: [Kernel<DeltaParams>; 2],
     pub gather_rows: Kernel<GatherParams>,
     pub readout: Kernel<ReadoutParams>,
+    pub joint: crate::joint::Kernels,
     pub read_ceiling: Kernel<CeilingParams>,
     /// For BF16, FP8 and, in the sm_12x suite, NVFP4; empty where the card has no such kernel.
     pub mma_ceilings: Vec<Kernel<CeilingParams>>,
@@ -138,6 +139,7 @@ impl Kernels {
             delta_scans: [scan("delta_scan_half")?, scan("delta_scan_whole")?],
             gather_rows: readout.kernel("gather_rows", 0)?,
             readout: readout.kernel("readout", 0)?,
+            joint: crate::joint::Kernels::load(module)?,
         })
     }
 }

@@ -11,6 +11,7 @@ mod embedding;
 mod feed;
 mod gemm;
 mod inspect;
+mod joint;
 mod kernels;
 mod params;
 mod profile;

@@ -55,6 +55,20 @@ pub const DELTA_PREPARE_SHARED_BYTES: _bindgen_ty_1 = 50176;
 pub const DELTA_SCAN_SHARED_BYTES: _bindgen_ty_1 = 87296;
 pub const SM90_DELTA_SCAN_THREADS: _bindgen_ty_1 = 160;
 pub const SM90_DELTA_SCAN_SHARED_BYTES: _bindgen_ty_1 = 208960;
+pub const JOINT_HEAD: _bindgen_ty_1 = 64;
+pub const JOINT_MOST_WIDTH: _bindgen_ty_1 = 8192;
+pub const JOINT_POOL_COLUMNS: _bindgen_ty_1 = 128;
+pub const JOINT_ROW_SHARED_BYTES: _bindgen_ty_1 = 4096;
+pub const JOINT_LINEAR_FEATURES: _bindgen_ty_1 = 32;
+pub const JOINT_LINEAR_ROWS: _bindgen_ty_1 = 16;
+pub const JOINT_LINEAR_SHARED_BYTES: _bindgen_ty_1 = 16384;
+pub const JOINT_TILE_QUERIES: _bindgen_ty_1 = 64;
+pub const JOINT_ATTENTION_THREADS: _bindgen_ty_1 = 128;
+pub const JOINT_ATTENTION_SHARED_BYTES: _bindgen_ty_1 = 49152;
+pub const JOINT_STORE: _bindgen_ty_1 = 0;
+pub const JOINT_ADD: _bindgen_ty_1 = 1;
+pub const JOINT_GELU: _bindgen_ty_1 = 2;
+pub const JOINT_BF16: _bindgen_ty_1 = 3;
 pub const NO_PARENT: _bindgen_ty_1 = -1;
 pub const NO_SLOT: _bindgen_ty_1 = -1;
 pub const ZERO_ROW: _bindgen_ty_1 = -1;
@@ -119,6 +133,15 @@ pub struct GemmParams {
 pub struct BoxMap {
     pub opaque: [::std::os::raw::c_ulonglong; 16usize],
 }
+impl Default for BoxMap {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 #[repr(C)]
 #[repr(align(64))]
 #[derive(Debug, Copy, Clone)]
@@ -138,6 +161,15 @@ pub struct Sm90GemmParams {
     pub band_tiles: ::std::os::raw::c_int,
     pub paired: ::std::os::raw::c_int,
     pub beside_previous: ::std::os::raw::c_int,
+}
+impl Default for Sm90GemmParams {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -169,6 +201,93 @@ pub struct ReadoutParams {
     pub hidden: ::std::os::raw::c_int,
     pub codes: ::std::os::raw::c_int,
     pub epsilon: f32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
+pub struct JointRange {
+    pub first: ::std::os::raw::c_int,
+    pub count: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
+pub struct JointTile {
+    pub queries: JointRange,
+    pub keys: JointRange,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct JointNormParams {
+    pub in_: ::std::os::raw::c_ulonglong,
+    pub rms_weight: ::std::os::raw::c_ulonglong,
+    pub weight: ::std::os::raw::c_ulonglong,
+    pub bias: ::std::os::raw::c_ulonglong,
+    pub out: ::std::os::raw::c_ulonglong,
+    pub width: ::std::os::raw::c_int,
+    pub finish: ::std::os::raw::c_int,
+    pub rms_epsilon: f32,
+    pub epsilon: f32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct JointPoolParams {
+    pub rows: ::std::os::raw::c_ulonglong,
+    pub spans: ::std::os::raw::c_ulonglong,
+    pub means: ::std::os::raw::c_ulonglong,
+    pub width: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct JointLinearParams {
+    pub tiles: ::std::os::raw::c_ulonglong,
+    pub in_: ::std::os::raw::c_ulonglong,
+    pub bias: ::std::os::raw::c_ulonglong,
+    pub table: ::std::os::raw::c_ulonglong,
+    pub table_rows: ::std::os::raw::c_ulonglong,
+    pub out: ::std::os::raw::c_ulonglong,
+    pub rows: ::std::os::raw::c_int,
+    pub inputs: ::std::os::raw::c_int,
+    pub finish: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct JointAttentionParams {
+    pub queries: ::std::os::raw::c_ulonglong,
+    pub keys_values: ::std::os::raw::c_ulonglong,
+    pub value_bias: ::std::os::raw::c_ulonglong,
+    pub tiles: ::std::os::raw::c_ulonglong,
+    pub partials: ::std::os::raw::c_ulonglong,
+    pub partial_scales: ::std::os::raw::c_ulonglong,
+    pub mixed: ::std::os::raw::c_ulonglong,
+    pub rows: ::std::os::raw::c_int,
+    pub query_stride: ::std::os::raw::c_int,
+    pub key_stride: ::std::os::raw::c_int,
+    pub splits: ::std::os::raw::c_int,
+    pub split_keys: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct JointSummaryParams {
+    pub options: ::std::os::raw::c_ulonglong,
+    pub fields: ::std::os::raw::c_ulonglong,
+    pub own_options: ::std::os::raw::c_ulonglong,
+    pub scores: ::std::os::raw::c_ulonglong,
+    pub summaries: ::std::os::raw::c_ulonglong,
+    pub width: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct JointPairParams {
+    pub options: ::std::os::raw::c_ulonglong,
+    pub fields: ::std::os::raw::c_ulonglong,
+    pub owners: ::std::os::raw::c_ulonglong,
+    pub more: ::std::os::raw::c_ulonglong,
+    pub weight: ::std::os::raw::c_ulonglong,
+    pub out: ::std::os::raw::c_ulonglong,
+    pub count: ::std::os::raw::c_int,
+    pub width: ::std::os::raw::c_int,
+    pub scale: f32,
+    pub gate: f32,
+    pub bias: f32,
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -220,6 +339,15 @@ pub struct AttentionParams {
 pub struct Sm90AttentionParams {
     pub keys_values: BoxMap,
     pub attention: AttentionParams,
+}
+impl Default for Sm90AttentionParams {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]

@@ -2,7 +2,8 @@
 
 use crate::params::*;
 use hunch_core::formats::Format;
-use hunch_core::model::{DELTA_HEAD, Mixer, Model};
+use hunch_core::joint::Sizes;
+use hunch_core::model::{DELTA_HEAD, Geometry, Mixer, Model};
 use hunch_core::{Error, Result};
 
 pub fn check(model: &Model) -> Result<()> {
@@ -17,8 +18,8 @@ fn obstacle(model: &Model) -> Option<String> {
     if !g.gated_attention {
         return Some("the kernels are for the Qwen3.5 architecture, and Llama runs on the CPU only".into());
     }
-    if model.head.joint().is_some() {
-        return Some("a joint head runs on the CPU only".into());
+    if let Some(obstacle) = model.head.joint().and_then(|joint| joint_obstacle(joint.sizes, g)) {
+        return Some(obstacle);
     }
     if (g.head_width, g.rotary_width) != (ATTENTION_HEAD as usize, ATTENTION_ROTARY as usize) {
         return Some(format!(
@@ -43,4 +44,15 @@ fn obstacle(model: &Model) -> Option<String> {
         let wide = stacks.find(|stack| stack.format() == Format::F32)?;
         Some(format!("{} is FP32, and the kernels read BF16, FP8 and NVFP4", wide.parts()[0].name))
     })
+}
+
+fn joint_obstacle(Sizes { hidden, width, heads, feedforward, .. }: Sizes, g: &Geometry) -> Option<String> {
+    if width != heads * JOINT_HEAD as usize {
+        return Some(format!("its joint head attends with heads {} wide, not {JOINT_HEAD}", width / heads));
+    }
+    // The memory takes the place of the keys and values.
+    let widest = JOINT_MOST_WIDTH as usize;
+    let limits = [(hidden, widest), (width, widest.min(g.key_value_outputs().len())), (feedforward, 4 * widest)];
+    let (size, most) = limits.into_iter().find(|&(size, most)| size % 128 != 0 || size > most)?;
+    Some(format!("its joint head has rows of {size} values, which must be a multiple of 128, up to {most}"))
 }

@@ -61,6 +61,7 @@ impl Loader for Layout {
             Format::Fp8 => (FORMAT_FP8, 16),
             Format::Nvfp4 => (FORMAT_NVFP4, 9),
             Format::Bf16 => (FORMAT_BF16, 32),
+            Format::F32 if role == Role::Portable => (FORMAT_BF16, 32),
             Format::F32 => unreachable!("support::check refuses FP32 projections"),
         };
         let (features, inputs) = (stack.outputs().next_multiple_of(TILE_FEATURES as usize), stack.inputs());
@@ -227,6 +228,9 @@ impl Loader for Uploader<'_> {
     type Vector = Vector;
 
     fn matrix(&mut self, stack: &Stack, role: Role) -> Result<Matrix> {
+        if stack.format() == Format::F32 {
+            return self.matrix(&crate::joint::narrowed(stack)?, role);
+        }
         let matrix = self.layout.matrix(stack, role)?;
         let mut rows_before = 0;
         for (index, part) in Feed::of(stack, role)?.iter().enumerate() {

@@ -8,7 +8,8 @@ struct TablesArePlainData;
 
 impl ParseCallbacks for TablesArePlainData {
     fn add_derives(&self, info: &DeriveInfo<'_>) -> Vec<String> {
-        let is_table = ["SegmentEntry", "AttentionTile", "DeltaChunk", "DeltaSpan"].contains(&info.name);
+        let is_table = ["SegmentEntry", "AttentionTile", "DeltaChunk", "DeltaSpan", "JointRange", "JointTile"]
+            .contains(&info.name);
         if is_table { vec!["bytemuck::Pod".into(), "bytemuck::Zeroable".into()] } else { vec![] }
     }
 }

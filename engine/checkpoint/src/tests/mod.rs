@@ -2,6 +2,7 @@ mod compressed;
 mod damaged;
 mod fixture;
 mod goldens;
+mod joint;
 mod reading;
 mod recorded;
 #[path = "../../../../tests/common/reference.rs"]

@@ -1,5 +1,6 @@
 //! Properties of whole passes. The values themselves are checked against transformers, in `tools/oracle`.
 
+mod joint;
 mod random;
 mod schedule;
 
