@@ -15,6 +15,8 @@ $(OUT)/tables: tables.cpp $(MACHINE) $(HEADERS)
 $(OUT)/libcuda.so: $(MACHINE) $(patsubst $(KERNELS)/%.cu,$(OUT)/%.o,$(wildcard $(KERNELS)/*.cu))
 	$(CXX) -shared -Wl,-Bsymbolic $^ -ldl -o $@
 
+$(OUT)/machine.o: CXXFLAGS := $(filter-out -march=native,$(CXXFLAGS))
+
 $(OUT)/%.o: %.cpp $(HEADERS)
 	$(CXX) $(CXXFLAGS) -O3 -c $< -o $@
 

@@ -1,11 +1,10 @@
 #include "machine.h"
 
-#include <setjmp.h>
-#include <ucontext.h>
-
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+
+#include "context.h"
 
 Index threadIdx, blockIdx, blockDim, gridDim;
 
@@ -16,8 +15,11 @@ constexpr size_t STACK_BYTES = 128 << 10, MOST_SHARED_BYTES = 232448;
 constexpr unsigned char POISON = 0xFF;  // NaN in every float format.
 
 struct Fiber {
-    jmp_buf resume;
-    bool started, done;
+    Context context;
+    bool done;
+    // While this still holds `awaited`, the fiber would only give way again.
+    const unsigned* generation;
+    unsigned awaited;
     CopyQueue copies;
     Deferred mmas, stores;
 };
@@ -26,6 +28,8 @@ struct Warp {
     void* lanes[32];
     unsigned arrived, generation;
 };
+
+void await_next(const unsigned& generation, unsigned mine);
 
 struct Barrier {
     unsigned arrived, generation;
@@ -39,7 +43,7 @@ struct Barrier {
         arrived++;
         note_progress();
         open_at(threads);
-        while (waits && mine == generation) give_way();
+        if (waits) await_next(generation, mine);
     }
 };
 
@@ -53,35 +57,38 @@ Fiber fibers[1024];
 Warp warps[32];
 Block blocks[2], *block = blocks;
 Barrier pair_barrier;
-jmp_buf host;
+Context host;
 Kernel kernel;
 const void* params;
 unsigned members, first_block, current;
 size_t idle_switches, shared_bytes;
 
-void fiber_main();
+unsigned after(unsigned thread) { return thread + 1 == members * blockDim.x ? 0 : thread + 1; }
 
-[[noreturn]] void enter(unsigned thread) {
+bool is_stuck(const Fiber& fiber) { return fiber.done || (fiber.generation && *fiber.generation == fiber.awaited); }
+
+// Runs the first thread from that one on that can.
+inline void switch_to(unsigned thread, Context& leaving) {
+    for (;; thread = after(thread)) {
+        if (++idle_switches > 1'000'000) fault("the block hangs");
+        if (!is_stuck(fibers[thread])) break;
+    }
     const unsigned member = thread >= blockDim.x;
     current = thread, block = blocks + member;
     threadIdx.x = thread - member * blockDim.x, blockIdx.x = first_block + member;
-    Fiber& fiber = fibers[thread];
-    if (fiber.started) _longjmp(fiber.resume, 1);
-    fiber.started = true;
-    ucontext_t context;
-    getcontext(&context);
-    context.uc_stack = {malloc(STACK_BYTES), 0, STACK_BYTES};
-    makecontext(&context, fiber_main, 0);
-    setcontext(&context);
-    abort();
+    leaving.switch_to(fibers[thread].context);
 }
 
-unsigned after(unsigned thread) { return thread + 1 == members * blockDim.x ? 0 : thread + 1; }
+// Starts with thread `next`, and returns when the generation is no longer `mine`.
+inline void await_next(const unsigned& generation, unsigned mine, unsigned next) {
+    Fiber& fiber = fibers[current];
+    fiber.generation = &generation, fiber.awaited = mine;
+    switch_to(next, fiber.context);
+    fiber.generation = nullptr;
+}
 
-void switch_to(unsigned thread) {
-    if (++idle_switches > 1'000'000) fault("the block hangs");
-    while (fibers[thread].done) thread = after(thread);
-    if (!_setjmp(fibers[current].resume)) enter(thread);
+void await_next(const unsigned& generation, unsigned mine) {
+    if (generation == mine) await_next(generation, mine, after(current));
 }
 
 // A fiber outlives its block, and runs a thread of the next.
@@ -97,20 +104,25 @@ void fiber_main() {
         block->barriers[0].open_at(--block->live);
         if (blocks[0].live + blocks[1].live > 0) {
             give_way();
-        } else if (!_setjmp(fiber.resume)) {
-            _longjmp(host, 1);
+        } else {
+            fiber.context.switch_to(host);
         }
     }
 }
 
 void run_blocks() {
-    for (unsigned thread = 0; thread < members * blockDim.x; thread++)
-        fibers[thread].done = false, fibers[thread].copies = {};
+    for (unsigned thread = 0; thread < members * blockDim.x; thread++) {
+        Fiber& fiber = fibers[thread];
+        // Stacks that all start at one offset in a page would all want the same few lines of the cache.
+        if (!fiber.context.has_stack()) fiber.context.start(fiber_main, STACK_BYTES + thread * 320 % 4096);
+        fiber.done = false, fiber.copies.pending.clear(), fiber.copies.committed = 0;
+    }
     for (unsigned member = 0; member < members; member++) {
         memset(blocks[member].shared, POISON, shared_bytes + 1024);
         blocks[member].live = blockDim.x;
     }
-    if (!_setjmp(host)) enter(0);
+    note_progress();
+    switch_to(0, host);
     for (unsigned member = 0; member < members; member++) {
         for (size_t i = 0; i < 1024; i++) {
             if (blocks[member].shared[shared_bytes + i] != POISON) fault("a store past the end of shared memory");
@@ -154,7 +166,7 @@ void check_shared(const void* at, size_t bytes, size_t alignment) {
     if (offset % alignment) fault("a misaligned access to shared memory");
 }
 
-void give_way() { switch_to(after(current)); }
+void give_way() { switch_to(after(current), fibers[current].context); }
 void note_progress() { idle_switches = 0; }
 CopyQueue& copies() { return fibers[current].copies; }
 Deferred& deferred_mmas() { return fibers[current].mmas; }
@@ -180,8 +192,7 @@ void meet_warp(void* mine, void (*combine)(void* const*)) {
         warp.arrived = 0, warp.generation++;
         return;
     }
-    switch_to(current / 32 * 32 + (current + 1) % 32);
-    while (generation == warp.generation) give_way();
+    await_next(warp.generation, generation, current / 32 * 32 + (current + 1) % 32);
 }
 
 }  // namespace machine

@@ -12,27 +12,45 @@ const auto E4M3 = [] {
     return values;
 }();
 
-// A register holds EACH values.
+typedef float Floats __attribute__((vector_size(32)));
+typedef int32_t Words __attribute__((vector_size(32)));
+
+// Value `e` of eight registers that hold EACH values.
+template <int EACH>
+Floats widen(const Words& words, int e, bool is_f16) {
+    if (EACH == 2 && !is_f16) return Floats(e ? words & ~0xFFFF : words << 16);
+    Floats values;
+    for (int i = 0; i < 8; i++) values[i] = EACH == 4 ? E4M3[words[i] >> 8 * e & 255] : from_f16(words[i] >> 16 * e);
+    return values;
+}
+
 template <int EACH>
 void multiply(MmaLane<EACH>* const* lanes) {
-    const auto value = [is_f16 = lanes[0]->is_f16](uint32_t word, int e) {
-        return EACH == 4 ? E4M3[word >> 8 * e & 255] : is_f16 ? from_f16(word >> 16 * e) : from_bf16(word >> 16 * e);
-    };
-    float a[8 * EACH][16], b[8][8 * EACH], d[8][16] = {};
-    for (int lane = 0; lane < 32; lane++) {
-        const int g = lane / 4, k = lane % 4 * EACH;
-        for (int e = 0; e < EACH; e++) {
-            for (int r = 0; r < 4; r++) a[k + r / 2 * 4 * EACH + e][g + r % 2 * 8] = value(lanes[lane]->a[r], e);
-            for (int r = 0; r < 2; r++) b[g][k + r * 4 * EACH + e] = value(lanes[lane]->b[r], e);
+    // A's registers by row, and B's by their place along the inputs.
+    int32_t a_words[16][8], b_words[8][8];
+    for (int g = 0; g < 8; g++) {
+        for (int t = 0; t < 4; t++) {
+            const MmaLane<EACH>& lane = *lanes[4 * g + t];
+            for (int r = 0; r < 4; r++) a_words[g + r % 2 * 8][r / 2 * 4 + t] = lane.a[r];
+            for (int r = 0; r < 2; r++) b_words[r * 4 + t][g] = lane.b[r];
         }
     }
-    for (int k = 0; k < 8 * EACH; k++) {
-        for (int n = 0; n < 8; n++) {
-            for (int m = 0; m < 16; m++) d[n][m] += a[k][m] * b[n][k];
-        }
+    Floats a[16][EACH], b[8][EACH];
+    for (int row = 0; row < 24; row++) {
+        Words words;
+        memcpy(&words, row < 16 ? a_words[row] : b_words[row - 16], sizeof words);
+        for (int e = 0; e < EACH; e++) (row < 16 ? a[row] : b[row - 16])[e] = widen<EACH>(words, e, lanes[0]->is_f16);
     }
-    for (int lane = 0; lane < 32; lane++) {
-        for (int r = 0; r < 4; r++) lanes[lane]->d[r] += d[lane % 4 * 2 + r % 2][lane / 4 + r / 2 * 8];
+    for (int half = 0; half < 2; half++) {
+        Floats d[8] = {};
+        for (int word = 0; word < 8; word++) {
+            for (int e = 0; e < EACH; e++) {
+                for (int g = 0; g < 8; g++) d[g] += a[8 * half + g][e][word] * b[word][e];
+            }
+        }
+        for (int g = 0; g < 8; g++) {
+            for (int n = 0; n < 8; n++) lanes[4 * g + n / 2]->d[2 * half + n % 2] += d[g][n];
+        }
     }
 }
 
@@ -57,10 +75,7 @@ void widen_row(float (&values)[32], const unsigned char (&bytes)[32], bool is_e4
     for (int k = 0; k < 16 && !is_e4m3; k++) values[k] = from_bf16(bytes[2 * k] | bytes[2 * k + 1] << 8);
 }
 
-// One value for each of eight rows of A.
-typedef float Floats __attribute__((vector_size(32)));
-typedef int32_t Words __attribute__((vector_size(32)));
-
+// A vector has one value for each of eight rows of A.
 void add_carefully(Floats& sum, const Floats (&a)[32], const float (&b)[32]) {
     Floats total = {};
     for (int k = 0; k < 16; k++) total += a[k] * b[k];
