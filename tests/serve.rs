@@ -1,6 +1,8 @@
 //! `hunch serve` on tiny random models, over loopback.
 
 mod common;
+#[path = "serve/families.rs"]
+mod families;
 #[path = "serve/operation.rs"]
 mod operation;
 

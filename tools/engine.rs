@@ -283,6 +283,10 @@ impl Engine {
         self.limits
     }
 
+    pub fn most_options(&self) -> usize {
+        self.family.most_options()
+    }
+
     /// Lends the model to a measurement, if it is on a GPU. No request runs meanwhile.
     pub fn on_gpu<T>(&self, measure: impl FnOnce(&mut Forward<hunch_cuda::Cuda>) -> T) -> Option<T> {
         (&mut **self.device() as &mut dyn std::any::Any).downcast_mut().map(measure)

@@ -64,6 +64,7 @@ pub struct Description {
     /// In tokens: the state with its longest question, and with all of them.
     pub per_question_context: usize,
     pub per_request_context: usize,
+    pub max_choice_options: usize,
     /// The body of `/v1/info`, as JSON.
     pub info: Vec<u8>,
     /// Called on the thread that owns the sockets, so it must never wait for a pass.

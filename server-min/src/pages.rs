@@ -4,7 +4,7 @@ use crate::http::Response;
 use crate::{Description, MAX_BODY_BYTES, Metric};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hunch_core::json::Value;
-use hunch_core::request::{MAX_CHOICE_OPTIONS, MAX_DECISIONS, MAX_QUESTIONS, MAX_SCORE_LEVELS};
+use hunch_core::request::{MAX_DECISIONS, MAX_QUESTIONS, MAX_SCORE_LEVELS};
 use sha2::{Digest, Sha256};
 use std::sync::LazyLock;
 
@@ -57,7 +57,7 @@ impl Pages {
         }
         let limits = [
             ("max_questions", MAX_QUESTIONS),
-            ("max_choice_options", MAX_CHOICE_OPTIONS),
+            ("max_choice_options", model.max_choice_options),
             ("max_score_levels", MAX_SCORE_LEVELS),
             ("max_body_bytes", MAX_BODY_BYTES),
             ("per_question_context", model.per_question_context),

@@ -90,6 +90,7 @@ impl Echo {
             release_date: "2026-01-02".into(),
             per_question_context: 100,
             per_request_context: 200,
+            max_choice_options: 255,
             info: b"{\"card\": null}".into(),
             metrics: Box::new(|| vec![Metric { name: "hunch_echoes", help: "Some.", is_counter: false, value: 1.5 }]),
         };

@@ -81,6 +81,10 @@ impl Receipt {
         let notes = [
             (weights == Weights::Random, "The weights are random: the times are real, the answers mean nothing."),
             (weights == Weights::Demo, "The model is a demo of the plumbing, not a decision model."),
+            (
+                weights == Weights::Trained && server.info["family"] == "chat",
+                "The model is a chat model asked zero-shot.",
+            ),
             (workload.kind == Kind::Synthetic, "The prompts are filler of JevBench's lengths, not its items."),
             (workload.kind == Kind::Items, "These are not JevBench's 231 public items: this is no JevBench score."),
             (summary.attempted < summary.items, "The run is incomplete: the figures cover the items attempted."),

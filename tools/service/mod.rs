@@ -53,6 +53,7 @@ pub fn run(server: Server, engine: &EngineArgs, args: &ServiceArgs, on_ready: im
         release_date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string()[..10].into(),
         per_question_context: engine.limits().per_question_context,
         per_request_context: engine.limits().per_request_context,
+        max_choice_options: engine.most_options(),
         info: serde_json::to_vec(&Versioned { version: env!("CARGO_PKG_VERSION"), info })?,
         metrics: Box::new(model.metrics()),
     };

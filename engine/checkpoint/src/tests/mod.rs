@@ -1,5 +1,7 @@
 mod compressed;
 mod damaged;
+mod examples;
+mod families;
 mod fixture;
 mod goldens;
 mod joint;

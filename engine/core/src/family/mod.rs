@@ -25,7 +25,7 @@ pub use tokens::{SpecialTokens, Tokenizer};
 
 use crate::Error;
 use crate::refusal::Refusal;
-use crate::request::{Kind, Question, Request};
+use crate::request::{Kind, MAX_CHOICE_OPTIONS, Question, Request};
 use crate::schedule::Job;
 use alloc::{boxed::Box, format, string::String, vec::Vec};
 use tokens::Blocks;
@@ -88,6 +88,11 @@ impl Family {
         }
     }
 
+    /// For one question.
+    pub fn most_options(&self) -> usize {
+        if self.is_joint() { MAX_CHOICE_OPTIONS } else { self.codes.len().min(MAX_CHOICE_OPTIONS) }
+    }
+
     /// A mask as this family's makers call it.
     pub fn attention_name(&self, attention: AttentionMode) -> &'static str {
         match (&self.template, attention) {
@@ -148,10 +153,8 @@ impl Family {
         limits: Limits,
     ) -> Result<Prompt, Refusal> {
         let asked: Vec<&Question> = request.questions.iter().filter(|question| self.asks(question)).collect();
-        if let Some(question) =
-            asked.iter().find(|question| !self.is_joint() && question.kind.options() > self.codes.len())
-        {
-            let (codes, options) = (self.codes.len(), question.kind.options());
+        if let Some(question) = asked.iter().find(|question| question.kind.options() > self.most_options()) {
+            let (codes, options) = (self.most_options(), question.kind.options());
             let path = ["questions".into(), question.name.as_str().into(), "criteria".into()];
             let message = format!("This model tells at most {codes} options apart, not {options}.");
             return Err(Refusal::invalid(&path, "too_long", &message));

@@ -6,6 +6,7 @@ mod plan;
 #[path = "../../../../tests/common/reference.rs"]
 mod reference;
 mod requantize;
+mod vendors;
 
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
