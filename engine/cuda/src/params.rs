@@ -133,15 +133,6 @@ pub struct GemmParams {
 pub struct BoxMap {
     pub opaque: [::std::os::raw::c_ulonglong; 16usize],
 }
-impl Default for BoxMap {
-    fn default() -> Self {
-        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
-}
 #[repr(C)]
 #[repr(align(64))]
 #[derive(Debug, Copy, Clone)]
@@ -161,15 +152,6 @@ pub struct Sm90GemmParams {
     pub band_tiles: ::std::os::raw::c_int,
     pub paired: ::std::os::raw::c_int,
     pub beside_previous: ::std::os::raw::c_int,
-}
-impl Default for Sm90GemmParams {
-    fn default() -> Self {
-        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -339,15 +321,6 @@ pub struct AttentionParams {
 pub struct Sm90AttentionParams {
     pub keys_values: BoxMap,
     pub attention: AttentionParams,
-}
-impl Default for Sm90AttentionParams {
-    fn default() -> Self {
-        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
