@@ -5,7 +5,8 @@ mod common;
 
 use common::{fails, hunch, succeeds, tiny_model};
 use hunch_checkpoint::Checkpoint;
-use serde_json::Value;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -16,7 +17,7 @@ const IN_CACHE: &str = "models/Enntity--d3-ultra-NVFP4/90766bbda88697ac63106f06c
 
 fn ask(scratch: &Path, state: &str) -> Command {
     let request = scratch.join("request.jsonl");
-    let body = serde_json::json!({"state": state, "questions": {"q": {"type": "noul", "instructions": "Is it?"}}});
+    let body = json!({"state": state, "questions": {"q": {"type": "noul", "instructions": "Is it?"}}});
     fs::write(&request, body.to_string()).unwrap();
     let mut command = hunch();
     command.arg("ask").arg(request).args(["--verify", "none"]);
@@ -94,18 +95,55 @@ fn logits_that_are_not_finite_are_an_error_and_never_an_answer() {
 
 #[test]
 fn requantizing_changes_the_answers_of_fp8_and_bf16_models_a_little() {
-    let scratch = tempfile::tempdir().unwrap();
-    for like in [MODEL, "d3-lite"] {
+    for like in [MODEL, "d3-lite", "tern-35b-a3b"] {
         let model = tiny_model(like);
-        let yes = |flags: &[&str]| {
-            let response = succeeds(ask(scratch.path(), "It is.").arg("--model").arg(model.path()).args(flags));
-            serde_json::from_str::<Value>(&response).unwrap()["answers"]["q"]["noul"].as_f64().unwrap()
-        };
-        let (stored, requantized) = (yes(&[]), yes(&["--requantize", "nvfp4"]));
-        assert!(stored != requantized && (stored - requantized).abs() < 0.2, "{like}: {stored}, {requantized}");
+        let [stored, fp8, nvfp4] =
+            [&[][..], &["--requantize", "fp8"], &["--requantize", "nvfp4"]].map(|flags| yes(&model, flags));
+        let figures = format!("{like}: {stored}, {fp8}, {nvfp4}");
+        assert!(stored != nvfp4 && (stored - nvfp4).abs() < 0.2, "{figures}");
+        // FP8 rounds a quarter as coarsely, and has nothing to shrink in the quantized model.
+        assert!((stored == fp8) == (like == MODEL) && (stored - fp8).abs() < 0.05, "{figures}");
         // Even a model that was all BF16 now has activations to quantize.
-        assert_ne!(yes(&["--requantize", "nvfp4", "--precision", "w4a4"]), requantized, "{like}");
+        assert_ne!(yes(&model, &["--requantize", "nvfp4", "--precision", "w4a4"]), nvfp4, "{like}");
     }
+}
+
+fn yes(model: &TempDir, flags: &[&str]) -> f64 {
+    let response = succeeds(ask(model.path(), "It is.").arg("--model").arg(model.path()).args(flags));
+    serde_json::from_str::<Value>(&response).unwrap()["answers"]["q"]["noul"].as_f64().unwrap()
+}
+
+#[test]
+fn the_same_nvfp4_weights_answer_alike_under_compressed_tensors_names() {
+    let model = tiny_model(MODEL);
+    let (expected, path) = (yes(&model, &[]), |name: &str| model.path().join(name));
+    let read = |name| serde_json::from_slice::<Value>(&fs::read(path(name)).unwrap()).unwrap();
+    let (mut config, index) = (read("config.json"), read("model.safetensors.index.json"));
+    let (mut moved, mut packed) = (serde_json::Map::new(), 0);
+    for shard in BTreeSet::from_iter(index["weight_map"].as_object().unwrap().values().filter_map(Value::as_str)) {
+        let bytes = fs::read(path(shard)).unwrap();
+        let (header, data) = bytes[8..].split_at(u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize);
+        let (mut renamed, mut data) = (serde_json::Map::new(), data.to_vec());
+        for (mut name, mut tensor) in serde_json::from_slice::<serde_json::Map<_, _>>(header).unwrap() {
+            if tensor["dtype"] == "U8" {
+                (name, packed) = (name + "_packed", packed + 1);
+            } else if name.ends_with("weight_scale_2") {
+                let scale = data[tensor["data_offsets"][0].as_u64().unwrap() as usize..].first_chunk_mut().unwrap();
+                *scale = f32::from_le_bytes(*scale).recip().to_le_bytes();
+                (name, tensor["shape"]) = (name.replace("scale_2", "global_scale"), json!([1]));
+            }
+            moved.extend((name != "__metadata__").then(|| (name.clone(), shard.into())));
+            renamed.insert(name, tensor);
+        }
+        let header = Value::from(renamed).to_string();
+        fs::write(path(shard), [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat()).unwrap();
+    }
+    config["quantization_config"] = json!({"quant_method": "compressed-tensors", "format": "nvfp4-pack-quantized"});
+    fs::write(path("config.json"), config.to_string()).unwrap();
+    fs::write(path("model.safetensors.index.json"), json!({"weight_map": moved}).to_string()).unwrap();
+    // The reciprocal of a reciprocal may be off in its last bit.
+    let found = yes(&model, &[]);
+    assert!(packed == 12 && (found - expected).abs() < 1e-5, "{found} against {expected}, with {packed} renamed");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Downloads, caches, verification and the start script, against servers of our own on loopback.
 
 mod caches;
+mod catalogue;
 #[path = "../common/mod.rs"]
 mod common;
 mod defaults;

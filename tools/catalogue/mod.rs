@@ -1,13 +1,15 @@
-//! The models hunch knows by name, each pinned to a revision and to the SHA-256 of every file that is read.
-//!
-//! The hashes of d3-ultra-NVFP4 are those published with SparkScore (Enntity/sparkscore). The other d3 models'
-//! revisions and hashes are those that vllm-project/semantic-router pins.
+//! The models hunch knows by name, each pinned to a revision and, where they are published, to its files' hashes.
 
+mod entries;
+
+pub use entries::{DEMO, ENTRIES};
+
+use entries::{D3_LITE, D3_ULTRA_NVFP4};
 use hunch_core::family::Temperatures;
 
 #[derive(Debug, PartialEq)]
 pub struct Entry {
-    /// The repository's own name, in lower case.
+    /// The repository's own name, in lower case; for an older release, with its version.
     pub name: &'static str,
     pub repository: &'static str,
     pub revision: &'static str,
@@ -18,69 +20,32 @@ pub struct Entry {
     pub is_demo: bool,
     /// The fit behind the model's published Brier score.
     pub temperatures: Option<Temperatures>,
-    /// The files, as `sha256sum` lists them.
-    pub sums: &'static str,
+    pub accuracy: Option<Accuracy>,
+    pub files: Files,
 }
 
-/// A BF16 model of the d3 ladder.
-macro_rules! ladder {
-    ($name:literal, $revision:literal, $parameters:literal, $description:literal) => {
-        Entry {
-            name: $name,
-            repository: concat!("vllm-sr/", $name),
-            revision: $revision,
-            description: $description,
-            weight_bytes: 2 * $parameters,
-            is_demo: false,
-            temperatures: None,
-            sums: include_str!(concat!($name, ".sha256")),
-        }
-    };
+/// Someone else's figure.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Accuracy {
+    pub figure: &'static str,
+    /// What was measured, and by whom.
+    pub source: &'static str,
 }
 
-const D3_ULTRA_NVFP4: Entry = Entry {
-    name: "d3-ultra-nvfp4",
-    repository: "Enntity/d3-ultra-NVFP4",
-    revision: "90766bbda88697ac63106f06c38fe6f8f2c327b5",
-    description: "27B, NVFP4 and FP8; reads the state once",
-    weight_bytes: 22_899_663_712,
-    is_demo: false,
-    temperatures: Some(Temperatures { choice: 1.636, noul: 2.366, score: 1.588 }),
-    sums: include_str!("d3-ultra-nvfp4.sha256"),
-};
-
-const D3_LITE: Entry =
-    ladder!("d3-lite", "a8d25a91ef75552803f7009d25b7bd435991abd9", 853_247_040, "0.8B, BF16; a pass a question");
-
-pub const DEMO: Entry = Entry {
-    name: "smollm2-135m-instruct",
-    repository: "HuggingFaceTB/SmolLM2-135M-Instruct",
-    revision: "12fd25f77366fa6b3b4b768ec3050bf629380bac",
-    description: "a demo of the plumbing, CPU only; it answers at chance",
-    weight_bytes: 269_060_552,
-    is_demo: true,
-    temperatures: None,
-    sums: include_str!("smollm2-135m-instruct.sha256"),
-};
-
-pub static ENTRIES: [Entry; 10] = [
-    D3_ULTRA_NVFP4,
-    ladder!("d3-ultra", "52ba9e7a00402f9560c7fba8c039608e7ddee7fb", 26_086_635_760, "27B, BF16; reads the state once"),
-    ladder!("d3-turbo", "689b3af198baaf6f11110be38a9daa7188dfd8ad", 26_086_635_760, "27B, BF16; reads the state once"),
-    ladder!("d3", "cbff3a3cb0b074b6585fe9f747b9f9f5557a0e75", 26_086_635_760, "27B, BF16; a pass a question"),
-    ladder!("d3-flash", "521525effa79469d899a570726547dd7f00da3af", 8_393_739_504, "9B, BF16; a pass a question"),
-    ladder!("d3-mini", "a475367de0d8133a3c1a2a0dc12303d89cfa2ab4", 4_539_918_336, "4B, BF16; a pass a question"),
-    ladder!("d3-nano", "3aeb1c22a5632aac72353c36b3d0111c40e7dbf4", 2_213_763_904, "2B, BF16; a pass a question"),
-    D3_LITE,
-    ladder!("d3-edge", "18d61df78684675463af9ae732872478845c5a79", 594_582_720, "0.6B, BF16; a pass a question"),
-    DEMO,
-];
+/// All that are read, and so all that are downloaded.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Files {
+    /// As `sha256sum` lists them.
+    Hashed(&'static str),
+    /// With no published hashes. They are checked against the hub's own at the pinned revision.
+    Named(&'static [&'static str]),
+}
 
 /// What a GPU needs for d3-ultra-NVFP4: 16.8 GB of projections, and room for the arena at the default context.
 /// The embedding stays in the map, and the vision tower and the LM head are not loaded.
 const D3_ULTRA_NVFP4_GPU_BYTES: u64 = 22_000_000_000;
 
-/// The entry with this name or repository, in any case.
+/// The entry with this name, or the newest of this repository, in any case.
 pub fn find(name: &str) -> Option<&'static Entry> {
     ENTRIES.iter().find(|entry| entry.name.eq_ignore_ascii_case(name) || entry.repository.eq_ignore_ascii_case(name))
 }
@@ -104,8 +69,10 @@ mod tests {
     #[test]
     fn a_name_is_its_repository_in_lower_case() {
         for entry in &ENTRIES {
-            assert_eq!(entry.repository.split_once('/').unwrap().1.to_lowercase(), entry.name);
-            assert_eq!(find(&entry.repository.to_uppercase()), Some(entry));
+            let name = entry.name.trim_end_matches("-v1.2.1");
+            assert_eq!(entry.repository.split_once('/').unwrap().1.to_lowercase(), name);
+            assert_eq!(find(&entry.repository.to_uppercase()).unwrap().name, name);
+            assert_eq!(find(entry.name), Some(entry));
             assert_eq!(entry.revision.len(), 40);
         }
     }

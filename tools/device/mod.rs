@@ -2,11 +2,13 @@
 
 mod check;
 mod cuda;
+mod fit;
 mod room;
 mod size;
 
 pub use check::KernelCheck;
 pub use cuda::Cuda;
+pub use fit::{Fit, Machine, Need};
 pub use room::MemoryInfo;
 pub use size::parse as parse_size;
 

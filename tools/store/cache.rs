@@ -6,7 +6,7 @@
 //!   refs/BRANCH                the commit that the branch stood for when it was last fetched
 //!   COMMIT/FILE                whole and checked when it took this name
 //!   COMMIT/.partial/FILE       still growing
-//!   COMMIT/.hub-listing.json   outside the catalogue: the hub's sizes and hashes
+//!   COMMIT/.hub-listing.json   where the catalogue has no hashes: the hub's sizes and hashes
 //! ```
 //!
 //! A model that is all there is opened without a lock or a write, so the folder may be read-only.
@@ -15,9 +15,11 @@ use super::download::{self, cannot_write, partial_dir};
 use super::hashes::{self, Expected, Hashes};
 use super::hub::{self, Hub, Refused};
 use super::{check, default_root, folder, hf_cache, name};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
+
+const CHECK_MIRROR: &str = "Check HF_ENDPOINT: a mirror may hold other files.";
 
 /// What to do about files that are absent or damaged.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,6 +36,8 @@ pub enum Mode {
 pub struct Cache<'a> {
     repository: &'a str,
     mode: Mode,
+    /// The model's files, where those are known before the hub lists them.
+    needed: &'a [&'a str],
     /// None where the user has no home and named no folder.
     dir: Option<PathBuf>,
     /// A Hugging Face cache from which a whole snapshot is served where it lies.
@@ -50,7 +54,12 @@ impl<'a> Cache<'a> {
             None => (default_root(), theirs, None),
         };
         let dir = root.map(|root| root.join("models").join(repository.replace('/', "--")));
-        Cache { repository, mode, dir, in_place, elsewhere }
+        Cache { repository, mode, needed: &[], dir, in_place, elsewhere }
+    }
+
+    /// Fetches these files and no others, and takes no folder that lacks one: it could load as another family.
+    pub fn needing(self, needed: &'a [&'a str]) -> Cache<'a> {
+        Cache { needed, ..self }
     }
 
     /// A folder that holds these files of this commit.
@@ -83,7 +92,9 @@ impl<'a> Cache<'a> {
             }
             // A snapshot comes with no list of what it should hold. Verification names what its index misses.
             let mut snapshots = self.hf_caches().map(|cache| cache.snapshot(&commit));
-            if let Some(snapshot) = snapshots.find(|snapshot| snapshot.join("config.json").is_file()) {
+            let is_whole =
+                |dir: &PathBuf| self.needed.iter().chain(&["config.json"]).all(|name| dir.join(name).is_file());
+            if let Some(snapshot) = snapshots.find(is_whole) {
                 return Ok((snapshot, commit));
             }
         }
@@ -95,7 +106,15 @@ impl<'a> Cache<'a> {
         let hub = Hub::from_environment()?;
         let commit = if name::is_commit(revision) { revision.into() } else { hub.commit(self.repository, revision)? };
         let files = self.held_listing(&commit).map_or_else(|| hub.listing(self.repository, &commit), Ok)?;
+        let files =
+            self.narrowed(files).map_err(|name| anyhow!("the hub has no {name} at {commit}.\n{CHECK_MIRROR}"))?;
         Ok((commit, files))
+    }
+
+    /// The needed files of a listing, or the name of one that it lacks.
+    fn narrowed(&self, mut listing: Hashes) -> Result<Hashes, &str> {
+        listing.retain(|name, _| self.needed.is_empty() || self.needed.contains(&name.as_str()));
+        self.needed.iter().find(|name| !listing.contains_key(**name)).map_or(Ok(listing), |name| Err(name))
     }
 
     /// Fetches a commit, then notes what a start without the hub needs to find and check it.
@@ -130,7 +149,7 @@ impl<'a> Cache<'a> {
 
     fn held_listing(&self, commit: &str) -> Option<Hashes> {
         let text = fs::read_to_string(self.dir.as_ref()?.join(commit).join(folder::HUB_LISTING)).ok()?;
-        hashes::parse_listing(&text).ok()
+        self.narrowed(hashes::parse_listing(&text).ok()?).ok()
     }
 
     fn hf_caches(&self) -> impl Iterator<Item = &hf_cache::Repository> {
@@ -206,13 +225,12 @@ impl<'a> Cache<'a> {
             return Ok(files.clone());
         }
         let listing = Hub::from_environment()?.listing(self.repository, commit)?;
-        let check_mirror = "Check HF_ENDPOINT: a mirror may hold other files.";
         if let Some(name) = hashes::contradiction(files, &listing) {
-            bail!("the hub's {name} at {commit} does not have the catalogue's SHA-256.\n{check_mirror}");
+            bail!("the hub's {name} at {commit} does not have the catalogue's SHA-256.\n{CHECK_MIRROR}");
         }
         let sized = |(name, expected): (&String, &Expected)| {
             let listed =
-                listing.get(name).with_context(|| format!("the hub has no {name} at {commit}.\n{check_mirror}"))?;
+                listing.get(name).with_context(|| format!("the hub has no {name} at {commit}.\n{CHECK_MIRROR}"))?;
             Ok((name.clone(), Expected { bytes: listed.bytes, ..expected.clone() }))
         };
         files.iter().map(sized).collect()

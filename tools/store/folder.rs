@@ -2,7 +2,7 @@
 
 use super::hashes::{self, Hashes, MANIFEST, SUMS};
 use super::{check, hf_cache};
-use crate::catalogue::Entry;
+use crate::catalogue::{Entry, Files};
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -10,6 +10,7 @@ use std::{fmt, fs, io};
 
 /// The hub's list of a downloaded folder's files.
 pub const HUB_LISTING: &str = ".hub-listing.json";
+const HEADS: [&str; 3] = ["readout.safetensors", "joint_head.safetensors", "clef_head.safetensors"];
 
 /// Where the expected hashes came from, the most trusted first.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,20 +77,21 @@ pub fn own_hashes(dir: &Path) -> Result<(Against, Hashes)> {
     Ok((if recorded.is_empty() { Against::Nothing } else { Against::Hub }, recorded))
 }
 
-pub fn pinned_hashes(entry: &Entry) -> Hashes {
-    hashes::parse_sums(entry.sums).expect("a test parses every entry's list")
+pub fn pinned_hashes(sums: &str) -> Hashes {
+    hashes::parse_sums(sums).expect("a test parses every entry's list")
 }
 
 /// The catalogue entry that this folder is a copy of, so that a copy gets the same checks and temperatures.
 ///
-/// Two small files tell: the config, and the readout or, for a model with none, the tokenizer. A fine-tune may share
+/// Two small files tell: the config, and the head or, for a model with none, the tokenizer. A fine-tune may share
 /// both, so a folder whose own hashes say that it is another model is taken at its word.
 pub fn recognize<'a>(dir: &Path, entries: &'a [Entry]) -> Option<&'a Entry> {
     let own = own_hashes(dir).map(|(_, hashes)| hashes).unwrap_or_default();
     entries.iter().find(|entry| {
-        let pinned = pinned_hashes(entry);
+        let Files::Hashed(sums) = entry.files else { return false };
+        let pinned = pinned_hashes(sums);
         let matches = |name: &str| check::file(&dir.join(name), &pinned[name]).is_ok();
-        let telling = if pinned.contains_key("readout.safetensors") { "readout.safetensors" } else { "tokenizer.json" };
+        let telling = HEADS.into_iter().find(|head| pinned.contains_key(*head)).unwrap_or("tokenizer.json");
         hashes::contradiction(&pinned, &own).is_none() && matches("config.json") && matches(telling)
     })
 }
@@ -100,7 +102,7 @@ fn a_copy_is_recognized_even_when_damaged_and_a_fine_tune_is_not() {
         |name: &str, content: &str| format!("{}  {name}\n", hunch_checkpoint::sha256::of_bytes(content.as_bytes()));
     let entries = ["first", "second"].map(|name| {
         let sums = [line("config.json", "{}"), line("readout.safetensors", name), line("model.safetensors", name)];
-        Entry { name, sums: sums.concat().leak(), ..crate::catalogue::DEMO }
+        Entry { name, files: Files::Hashed(sums.concat().leak()), ..crate::catalogue::DEMO }
     });
     let dir = tempfile::tempdir().unwrap();
     let after_writing = |name: &str, content: &str| {

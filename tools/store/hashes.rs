@@ -39,14 +39,18 @@ pub struct Expected {
 /// By file name.
 pub type Hashes = BTreeMap<String, Expected>;
 
-/// Whether hunch reads a file of this name. Model cards, scripts and other runtimes' weights are neither downloaded
-/// nor missed.
+/// Whether hunch reads a file of this name. Model cards, other scripts and other runtimes' weights are neither
+/// downloaded nor missed. The two Python files are never run: one holds a temperature, and the other marks a release.
 pub fn is_model_file(name: &str) -> bool {
-    const SMALL_FILES: [&str; 6] = [
+    const SMALL_FILES: [&str; 10] = [
         "config.json",
         "decision_config.json",
         "hf_quant_config.json",
+        "inference.py",
+        "joint_head_config.json",
         "model.safetensors.index.json",
+        "selector_v2.py",
+        "serve_config.json",
         "tokenizer.json",
         "tokenizer_config.json",
     ];
@@ -142,24 +146,22 @@ pub fn write_listing(hashes: &Hashes) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::catalogue;
+    use crate::catalogue::{ENTRIES, Files};
     use proptest::prelude::*;
 
     #[test]
-    fn every_catalogue_entry_lists_a_whole_model() {
-        for entry in &catalogue::ENTRIES {
-            let hashes = parse_sums(entry.sums).unwrap();
-            assert_eq!(hashes.len(), entry.sums.lines().count(), "{}", entry.name);
-            let shards = hashes.keys().filter(|name| name.starts_with("model-")).count();
-            let mut names: Vec<_> = (1..=shards).map(|n| format!("model-{n:05}-of-{shards:05}.safetensors")).collect();
-            names.push(if shards == 0 { "model.safetensors" } else { "model.safetensors.index.json" }.into());
-            names.extend(["config.json", "tokenizer.json", "tokenizer_config.json"].map(String::from));
-            if !entry.is_demo {
-                names.extend(["decision_config.json", "readout.safetensors"].map(String::from));
-            }
-            for name in names {
-                assert!(hashes.contains_key(&name), "{} lacks {name}", entry.name);
-            }
+    fn every_catalogue_entry_lists_the_files_that_are_read_of_its_layout() {
+        for entry in &ENTRIES {
+            let listed: Vec<String> = match entry.files {
+                Files::Hashed(sums) => {
+                    assert_eq!(parse_sums(sums).unwrap().len(), sums.lines().count(), "{}", entry.name);
+                    parse_sums(sums).unwrap().into_keys().collect()
+                }
+                Files::Named(names) => names.iter().map(|name| name.to_string()).collect(),
+            };
+            let mut read = crate::synth::tests::file_names(entry.name);
+            read.retain(|name| is_model_file(name));
+            assert_eq!(listed, read, "{}", entry.name);
         }
     }
 

@@ -17,7 +17,7 @@ pub use folder::Against;
 pub use network::agent;
 pub use source::{Source, Verified, origin};
 
-use crate::catalogue::{self, Entry};
+use crate::catalogue::{self, Entry, Files};
 use anyhow::{Context, Result, anyhow};
 use cache::Cache;
 use name::Name;
@@ -65,8 +65,15 @@ pub fn at_hand(args: &ModelArgs) -> Option<Source> {
 
 /// Where a catalogued model is, if all of its files are on this machine.
 pub fn locate(args: &CacheArgs, entry: &Entry) -> Option<PathBuf> {
-    let cache = Cache::new(args.cache_dir.as_deref(), entry.repository, Mode::Look);
-    cache.pinned(entry.revision, &folder::pinned_hashes(entry)).ok()
+    find(args, entry, Mode::Look).ok()
+}
+
+fn find(args: &CacheArgs, entry: &Entry, mode: Mode) -> Result<PathBuf> {
+    let cache = Cache::new(args.cache_dir.as_deref(), entry.repository, mode);
+    match entry.files {
+        Files::Hashed(sums) => cache.pinned(entry.revision, &folder::pinned_hashes(sums)),
+        Files::Named(names) => Ok(cache.needing(names).unpinned(entry.revision)?.0),
+    }
 }
 
 impl ModelArgs {
@@ -115,9 +122,7 @@ impl ModelArgs {
     }
 
     fn pinned(&self, entry: &'static Entry, mode: Mode) -> Result<Source> {
-        let cache = Cache::new(self.cache.cache_dir.as_deref(), entry.repository, mode);
-        let dir = cache.pinned(entry.revision, &folder::pinned_hashes(entry));
-        let dir = dir.with_context(|| format!("cannot get {}", entry.repository))?;
+        let dir = find(&self.cache, entry, mode).with_context(|| format!("cannot get {}", entry.repository))?;
         Ok(self.source(entry.name, Some(entry), dir, Some(entry.revision.into()), Some(entry.name)))
     }
 

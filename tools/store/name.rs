@@ -31,10 +31,12 @@ impl Name {
     fn of_remote(text: &str) -> Result<Name> {
         let (name, revision) = text.split_once('@').map_or((text, None), |(name, revision)| (name, Some(revision)));
         let entry = catalogue::find(name);
-        if let Some(entry) = entry.filter(|entry| revision.is_none_or(|revision| revision == entry.revision)) {
+        let repository = entry.map_or(name, |entry| entry.repository);
+        let at =
+            |commit| catalogue::ENTRIES.iter().find(|entry| (entry.repository, entry.revision) == (repository, commit));
+        if let Some(entry) = revision.map_or(entry, at) {
             return Ok(Name::Pinned(entry));
         }
-        let repository = entry.map_or(name, |entry| entry.repository);
         // The hub forbids `--` in a repository's name, which is what lets caches write it for the slash.
         ensure!(
             is_plain_path(repository) && repository.matches('/').count() == 1 && !repository.contains("--"),
@@ -76,6 +78,11 @@ mod tests {
         for text in ["d3-lite", "D3-Lite", "vllm-sr/d3-lite", &format!("vllm-sr/d3-lite@{}", lite.revision)] {
             assert_eq!(Name::of_remote(text).unwrap(), Name::Pinned(lite));
         }
+        let older = catalogue::find("h2o-lightning-4b-v1.2.1").unwrap();
+        assert_eq!(
+            Name::of_remote(&format!("h2oai/h2o-lightning-4b@{}", older.revision)).unwrap(),
+            Name::Pinned(older)
+        );
         let hub =
             |repository: &str, revision: &str| Name::Hub { repository: repository.into(), revision: revision.into() };
         assert_eq!(Name::of_remote("d3-lite@v3.1.0").unwrap(), hub("vllm-sr/d3-lite", "v3.1.0"));

@@ -3,7 +3,7 @@
 use super::check::{self, Fault};
 use super::folder::{self, Against};
 use super::hashes::SUMS;
-use crate::catalogue::Entry;
+use crate::catalogue::{Entry, Files};
 use anyhow::{Result, bail};
 use hunch_checkpoint::sha256;
 use std::collections::BTreeMap;
@@ -38,9 +38,9 @@ impl Source {
         if self.skips_check {
             return Ok(Verified { against: Against::Nothing, files: BTreeMap::new() });
         }
-        let (against, expected) = match self.entry {
-            Some(entry) => (Against::Catalogue, folder::pinned_hashes(entry)),
-            None => folder::own_hashes(&self.dir)?,
+        let (against, expected) = match self.entry.map(|entry| entry.files) {
+            Some(Files::Hashed(sums)) => (Against::Catalogue, folder::pinned_hashes(sums)),
+            Some(Files::Named(_)) | None => folder::own_hashes(&self.dir)?,
         };
         let mut unlisted = folder::model_files(&self.dir)?;
         unlisted.retain(|name| !expected.contains_key(name));
@@ -68,8 +68,9 @@ impl Source {
             bail!("{faults}The folder is {dir}, checked against {}.\n{}", origin(against), self.remedy());
         }
         if against == Against::Nothing {
+            let programs = if unlisted.iter().any(|name| name.ends_with(".py")) { " *.py" } else { "" };
             eprintln!(
-                "warning: {dir} comes with no hashes, so it is not verified. `sha256sum *.json *.safetensors > {SUMS}` there records them."
+                "warning: {dir} comes with no hashes, so it is not verified. `sha256sum *.json *.safetensors{programs} > {SUMS}` there records them."
             );
         } else if !unlisted.is_empty() {
             eprintln!("warning: not verified, for want of a hash in {}: {}", origin(against), unlisted.join(", "));

@@ -5,19 +5,21 @@ mod family_files;
 mod folder;
 mod joint;
 mod matrix;
+mod outline;
 mod plan;
 mod planned;
 mod preset;
 mod random;
 mod recipe;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod vocabulary;
 
+pub use outline::outline;
 pub use preset::QWEN_27B;
 pub use recipe::Formats;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use hunch_checkpoint::{Architecture, Backbone, LayerKind, Stored, Tensors};
 use hunch_core::model::{Geometry, Head, Model};
 use preset::Preset;
@@ -46,7 +48,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let preset = Preset::named(&args.like).with_context(|| format!("there is no model like {}", args.like))?;
+    let preset = Preset::named(&args.like)?;
     let mut preset = if args.tiny { preset.shrunk() } else { preset };
     let vocabulary = Vocabulary::new(&preset, args.tokenizer.as_deref())?;
     let (ids, rows) = (vocabulary.tokenizer.ids(), &mut preset.architecture.vocabulary);

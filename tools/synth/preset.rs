@@ -1,6 +1,7 @@
 //! The models that can be imitated: their sizes, formats and files.
 
 use super::recipe::Formats;
+use anyhow::{Context, Result};
 use hunch_checkpoint::{Architecture, Backbone, LayerKind};
 use hunch_core::joint::Sizes;
 use hunch_core::model::{Geometry, Routing};
@@ -191,8 +192,9 @@ fn all() -> Vec<Preset> {
 
 impl Preset {
     /// `name` is in any case.
-    pub fn named(name: &str) -> Option<Self> {
-        all().into_iter().find(|preset| preset.name.eq_ignore_ascii_case(name))
+    pub fn named(name: &str) -> Result<Self> {
+        let found = all().into_iter().find(|preset| preset.name.eq_ignore_ascii_case(name));
+        found.with_context(|| format!("there is no model like {name}"))
     }
 
     /// Keeps what the kernels depend on: the head widths, sizes that are multiples of 128, and heads that share a key.

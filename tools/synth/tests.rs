@@ -23,6 +23,18 @@ fn full_plan(like: &str) -> (Preset, Plan) {
     (preset, plan)
 }
 
+/// Those of the full size, sorted.
+pub fn file_names(like: &str) -> Vec<String> {
+    let (preset, plan) = full_plan(like);
+    let small = [
+        configs::beside_weights(&preset, &plan),
+        family_files::files(&preset, &Vocabulary::new(&preset, None).unwrap()),
+    ];
+    let small = small.iter().flatten().map(|(name, _)| *name).chain(["config.json", "tokenizer.json"]);
+    let names: BTreeSet<_> = small.chain(plan.files().iter().map(|file| file.name.as_str())).collect();
+    names.into_iter().map(String::from).collect()
+}
+
 fn tiny(like: &str) -> Preset {
     Preset::named(like).unwrap().shrunk()
 }
@@ -290,4 +302,16 @@ fn a_joint_head_spreads_a_questions_logits_and_minds_its_spans() {
     let (spread, moved) = (rms(run(11).into_iter()), distance(&run(11), &run(10)));
     assert!((0.7..1.6).contains(&spread) && moved > 0.1, "spread {spread}, moved {moved}");
     println!("spread {spread}, moved {moved}");
+}
+
+#[test]
+fn every_tiny_model_loads_as_its_family_with_the_limits_of_its_outline() {
+    let dir = tempfile::tempdir().unwrap();
+    for like in preset::names() {
+        run(&Args { like: like.into(), tiny: true, tokenizer: None, seed: 0, out: dir.path().into() }).unwrap();
+        let family = hunch_checkpoint::Checkpoint::open(dir.path()).unwrap().family;
+        assert!(like.starts_with(family.name()) || matches!(tiny(like).layout, Layout::Chat), "{like}");
+        let [real, outlined] = [family, outline(like).unwrap().1].map(|family| Limits::new(&family, None).unwrap());
+        assert_eq!(real.max_pass_rows(), outlined.max_pass_rows(), "{like}");
+    }
 }

@@ -7,6 +7,7 @@ mod attention;
 mod backend;
 mod delta;
 mod experts;
+mod footprint;
 mod gemm;
 mod joint;
 mod math;
@@ -17,6 +18,7 @@ mod simd;
 mod weights;
 
 pub use backend::{Cpu, Work};
+pub use footprint::estimated_bytes;
 
 use hunch_core::Result;
 use hunch_core::formats::Precision;

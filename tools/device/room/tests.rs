@@ -1,43 +1,16 @@
-//! Plans for the full-size 27B, which need only its shapes.
+//! Plans for full-size models, which need only their shapes.
 
 use super::*;
-use crate::device::{DeviceArgs, size};
-use crate::synth::{Formats, QWEN_27B, random_model};
+use crate::device::{Device, DeviceArgs, Fit, Machine, size};
+use crate::synth::outline;
 use clap::Parser;
-use hunch_checkpoint::LayerKind::{Attention, Delta};
-use hunch_core::formats::Format;
-use hunch_core::model::{CONV_TAPS, Geometry, Head, Mixer};
-use hunch_core::tensor::{Stack, Tensor};
 use hunch_cuda::Card;
 
 const OPERATORS: &str = "--memory-budget 16851MiB --max-context 36864";
 const FREE_BYTES: u64 = 78 << 30;
 
-/// Its projections hold no bytes.
 fn d3_ultra_nvfp4() -> Model {
-    let g = QWEN_27B;
-    let narrow = Geometry { hidden: 128, intermediate: 128, ..g };
-    let mut model = random_model(narrow, &[Delta, Attention], Formats::NVFP4, 8, 1, 0).unwrap();
-    let stack = |rows, columns, format| {
-        let (values, block_scales) = (Vec::new().into(), Vec::new().into());
-        Stack::new(vec![Tensor { name: "w".into(), rows, columns, format, values, block_scales, scale: 1.0 }]).unwrap()
-    };
-    for layer in &mut model.layers {
-        match &mut layer.mixer {
-            Mixer::Attention(attention) => attention.input = stack(g.key_value_outputs().end, g.hidden, Format::Fp8),
-            Mixer::Delta(delta) => {
-                delta.input = stack(g.delta_outputs(), g.hidden, Format::Fp8);
-                delta.gates = stack(2 * g.delta_value_heads, g.hidden, Format::Bf16);
-                assert_eq!(delta.conv.len(), g.conv_channels() * CONV_TAPS);
-            }
-        }
-        layer.mixer_output = stack(g.hidden, layer.mixer_output.inputs(), Format::Fp8);
-        layer.gate_up = stack(2 * g.intermediate, g.hidden, Format::Nvfp4);
-        layer.down = stack(g.hidden, g.intermediate, Format::Nvfp4);
-        (layer.mixer_norm, layer.mlp_norm) = (vec![0.0; g.hidden], vec![0.0; g.hidden]);
-    }
-    let layers = (0..64).map(|index| model.layers[usize::from(index % 4 == 3)].clone()).collect();
-    Model { geometry: g, layers, head: Head::Codes(vec![0.0; 255 * g.hidden]), ..model }
+    outline("d3-ultra-nvfp4").unwrap().0
 }
 
 #[derive(Parser)]
@@ -51,7 +24,8 @@ struct Flags {
     pack_mib: u64,
 }
 
-fn on_an_h100(model: &Model, flags: &str, free_bytes: u64) -> Result<MemoryPlan> {
+/// And the longest pass of a model that shares the state.
+fn h100(flags: &str) -> Result<(Cuda, usize)> {
     let Flags { device, max_context, pack_mib } =
         Flags::try_parse_from(["hunch"].into_iter().chain(flags.split_whitespace()))?;
     let card = Card {
@@ -63,11 +37,35 @@ fn on_an_h100(model: &Model, flags: &str, free_bytes: u64) -> Result<MemoryPlan>
         integrated: false,
         cuda_version: 13_000,
     };
-    Cuda::new(&card, &DeviceArgs { pack_bytes: pack_mib * MIB, ..device }, None)?.admit(Demand {
-        model,
-        max_pass_rows: 2 * max_context,
-        free_bytes: Some(free_bytes),
-    })
+    Ok((Cuda::new(&card, &DeviceArgs { pack_bytes: pack_mib * MIB, ..device }, None)?, 2 * max_context))
+}
+
+fn on_an_h100(model: &Model, flags: &str, free_bytes: u64) -> Result<MemoryPlan> {
+    let (cuda, max_pass_rows) = h100(flags)?;
+    cuda.admit(Demand { model, max_pass_rows, free_bytes: Some(free_bytes) })
+}
+
+#[test]
+fn a_listing_names_the_mildest_format_in_which_a_start_is_admitted() {
+    let model = outline("d3-ultra").unwrap().0;
+    let (fp8, nvfp4) = (Fit::Requantized(Requantize::Fp8), Fit::Requantized(Requantize::Nvfp4));
+    for (gibibytes, fit, admitted) in [(78, Fit::Yes, 3), (40, fp8, 2), (22, nvfp4, 1), (12, Fit::No, 0)] {
+        let (cuda, rows) = h100("").unwrap();
+        let machine =
+            Machine { device: Device::Cuda(cuda), free_bytes: Some(gibibytes << 30), host_bytes: Some(1 << 32) };
+        let need = machine.need(&model, rows).unwrap();
+        assert_eq!((need.fit, need.bytes), (fit, on_an_h100(&model, "", FREE_BYTES).unwrap().total_bytes()));
+        let starts =
+            ["", "--requantize fp8", "--requantize nvfp4"].map(|flags| on_an_h100(&model, flags, gibibytes << 30));
+        assert_eq!(starts.iter().flatten().count(), admitted);
+        let names_fp8 = starts[0].as_ref().is_err_and(|refusal| refusal.to_string().contains("--requantize fp8 (ch"));
+        assert_eq!(names_fp8, fit == fp8);
+        assert_eq!(machine.need(&outline("smollm2-135m-instruct").unwrap().0, rows).unwrap().fit, Fit::OnTheCpu);
+
+        let device = Device::Cpu { precision: Precision::Exact, threads: None, requantize: None, pack_bytes: 0 };
+        let host = Machine { device, free_bytes: None, host_bytes: Some(gibibytes << 30) };
+        assert_eq!(host.need(&model, rows).unwrap().fit, fit);
+    }
 }
 
 #[test]
