@@ -6,6 +6,7 @@
 //
 // A block owns 128 features x ROWS rows, its eight warps 4 x 2. Both operands take a stage's inputs in the
 // order that gives each lane 16 neighbours, one NVFP4 block. A sum runs over the stages in order, whatever ROWS is.
+// Over experts, a table gives each block its rows and their expert (experts.cu).
 #include <atoms/copy.cuh>
 #include <atoms/mma.cuh>
 
@@ -64,36 +65,50 @@ INLINE void gemm(const GemmParams& p) {
     static_assert(STAGES >= 3 && GEMM_SHARED_BYTES <= PORTABLE_SHARED_LIMIT);
 
     const int warp = warp_index(), g = lane_index() / 4, t = lane_index() % 4;
-    const TilePlace place = place_tile(blockIdx.x, p.feature_tiles, divide_up(p.rows, ROWS), p.band_tiles);
-    const int tile = p.first_tile + place.features, first_row = place.rows * ROWS, warp_row = warp / 4 * (ROWS / 2);
+    // The gates follow the projection that reads the same rows.
+    const bool beside = p.epilogue == EPILOGUE_PARTIALS;
+    await_inputs(beside);
+
+    int tile = blockIdx.x % p.feature_tiles;
+    ExpertTile rows;
+    if (p.expert_tiles) {
+        rows = p.expert_tiles[blockIdx.x / p.feature_tiles];
+        if (rows.end_row == 0) return;
+    } else {
+        const TilePlace place = place_tile(blockIdx.x, p.feature_tiles, divide_up(p.rows, ROWS), p.band_tiles);
+        tile = p.first_tile + place.features, rows = {0, place.rows * ROWS, p.rows};
+    }
+    const int first_row = rows.first_row, warp_row = warp / 4 * (ROWS / 2), expert_tile = rows.expert * p.feature_tiles;
     const int all_stages = p.inputs / GEMM_STAGE_INPUTS, first_stage = all_stages * blockIdx.y / gridDim.y;
     const int stages = all_stages * (blockIdx.y + 1) / gridDim.y - first_stage;
+
+    const byte* const weights = p.tiles + (size_t(expert_tile + tile) * all_stages + first_stage) * Tile::BYTES;
+    int sources[ROWS / 32];
+#pragma unroll
+    for (int round = 0; round < ROWS / 32; round++) {
+        const int row = first_row + 32 * round + threadIdx.x / 8;
+        sources[round] = row >= rows.end_row ? -1 : p.sources ? p.sources[row] : row;
+    }
 
     const auto fetch = [&](int stage) {
         if (stage < stages) {
             byte* const to = shared_memory() + stage % STAGES * STAGE_BYTES;
-            const byte* const weights = p.tiles + (size_t(tile) * all_stages + first_stage + stage) * Tile::BYTES;
 #pragma unroll
             for (int round = 0; round < Tile::BYTES; round += GEMM_THREADS * 16) {
                 const int at = round + threadIdx.x * 16;
-                if (at < Tile::BYTES) copy_async(to + at, weights + at);
+                if (at < Tile::BYTES) copy_async(to + at, weights + stage * Tile::BYTES + at);
             }
 #pragma unroll
-            for (int round = 0; round < ROWS; round += 32) {
-                const int row = round + threadIdx.x / 8, piece = threadIdx.x % 8;
-                const size_t from =
-                    size_t(min(first_row + row, p.rows - 1)) * p.inputs * 2 + (first_stage + stage) * 128;
+            for (int round = 0; round < ROWS / 32; round++) {
+                const int row = 32 * round + threadIdx.x / 8, piece = threadIdx.x % 8;
+                const size_t from = size_t(max(sources[round], 0)) * p.inputs * 2 + (first_stage + stage) * 128;
                 // Odd rows swap their pieces in pairs, since a lane reads two and a load serves two rows.
                 copy_async(to + Tile::BYTES + row * 128 + (piece ^ row % 2) * 16, p.activations + from + piece * 16,
-                           first_row + row < p.rows);
+                           sources[round] >= 0);
             }
         }
         commit_copies();
     };
-
-    // The gates follow the projection that reads the same rows.
-    const bool beside = p.epilogue == EPILOGUE_PARTIALS;
-    await_inputs(beside);
     for (int stage = 0; stage < STAGES - 1; stage++) fetch(stage);
 
     float sums[2][ROWS / 4] = {};
@@ -101,6 +116,7 @@ INLINE void gemm(const GemmParams& p) {
         await_copies<STAGES - 2>();
         __syncthreads();
         fetch(stage + STAGES - 1);
+        if (first_row + warp_row >= rows.end_row) continue;
 
         const byte* const from = shared_memory() + stage % STAGES * STAGE_BYTES;
         uint32_t w[4][8];
@@ -123,14 +139,19 @@ INLINE void gemm(const GemmParams& p) {
 
     const int feature = tile * TILE_FEATURES + warp % 4 * 32 + 4 * g, row = first_row + warp_row + 2 * t;
     if (p.epilogue == EPILOGUE_PARTIALS) store_partials(p, sums, feature, row);
-    store_sums(p, sums, feature, row, p.rows);
+    GemmParams of_expert = p;
+    of_expert.feature_scales += expert_tile * TILE_FEATURES;
+    store_sums(of_expert, sums, feature, row, rows.end_row);
     outlast_previous(beside);
 }
 
-#define GEMMS(ROWS)                                                                       \
-    KERNEL(gemm_bf16_##ROWS, GemmParams, GEMM_THREADS, 1) { gemm<FORMAT_BF16, ROWS>(p); } \
-    KERNEL(gemm_fp8_##ROWS, GemmParams, GEMM_THREADS, 1) { gemm<FORMAT_FP8, ROWS>(p); }   \
-    KERNEL(gemm_nvfp4_##ROWS, GemmParams, GEMM_THREADS, 1) { gemm<FORMAT_NVFP4, ROWS>(p); }
+// Two blocks fit an SM of Hopper or of a B200 if their registers do, and then one hides the other's start.
+#define GEMM(NAME, FORMAT, ROWS, BLOCKS) \
+    KERNEL(gemm_##NAME##_##ROWS, GemmParams, GEMM_THREADS, BLOCKS) { gemm<FORMAT, ROWS>(p); }
+#define GEMMS(ROWS)                                     \
+    GEMM(bf16, FORMAT_BF16, ROWS, (ROWS < 128 ? 2 : 1)) \
+    GEMM(fp8, FORMAT_FP8, ROWS, (ROWS < 96 ? 2 : 1))    \
+    GEMM(nvfp4, FORMAT_NVFP4, ROWS, (ROWS < 96 ? 2 : 1))
 
 GEMMS(32)
 GEMMS(96)

@@ -35,7 +35,7 @@ enum {
     GEMM_STAGE_INPUTS = 64,
     GEMM_SHARED_BYTES = 98304,
     SM90_GEMM_THREADS = 384,
-    SM90_GEMM_STAGE_INPUTS = 128,
+    SM90_GEMM_STAGE_BYTES = 128,
     SM90_GEMM_SHARED_BYTES = 232448,
     SM90_SMALL_GEMM_SHARED_BYTES = 229376,
     SM121_GEMM_THREADS = 384,
@@ -93,6 +93,11 @@ enum {
     JOINT_GELU = 2,
     JOINT_BF16 = 3,
 
+    MOST_EXPERTS = 512,
+    // A warp has a lane for each, and one for the shared expert.
+    MOST_CHOSEN = 31,
+    EXPERTS_SHARED_BYTES = 16416,
+
     NO_PARENT = -1,
     NO_SLOT = -1,
     // A row before the convolution is named by its row of the panel, or by one of these.
@@ -133,6 +138,13 @@ typedef struct {
     int bytes;
 } Prefetch;
 
+// Some of the rows that one expert gets. An unused tile has none.
+typedef struct {
+    int expert;
+    int first_row;
+    int end_row;
+} ExpertTile;
+
 typedef struct {
     POINTER(const byte) tiles;
     POINTER(const float) feature_scales;
@@ -149,6 +161,10 @@ typedef struct {
     int epilogue;
     // Tiles of rows that meet every weight before the next such band starts.
     int band_tiles;
+    // Null but for the portable GEMM over experts, each of which has `feature_tiles` tiles.
+    POINTER(const ExpertTile) expert_tiles;
+    // Unless null, row r reads this row of the activations.
+    POINTER(const int) sources;
 
     // The rest is for the stepped GEMMs.
     int tile_rows;
@@ -168,6 +184,8 @@ typedef struct __attribute__((aligned(64))) {
 // One launch covers `feature_tiles` tiles from `first_tile`, and the rows from `first_row` to `end_row`.
 typedef struct {
     BoxMap out;
+    // The activations, if they are BF16.
+    BoxMap plain;
     POINTER(const byte) tiles;
     POINTER(const float) feature_scales;
     POINTER(const byte) activations;
@@ -196,6 +214,28 @@ typedef struct {
     int gate_stride;
     float epsilon;
 } RowParams;
+
+typedef struct {
+    // [score_slices, score_stride, rows]: partial sums of the router's outputs.
+    POINTER(const float) scores;
+    // [rows, chosen + 1]
+    POINTER(float) weights;
+    // By slot.
+    POINTER(int) places;
+    // By place, its row of the panel.
+    POINTER(int) sources;
+    POINTER(ExpertTile) tiles;
+    POINTER(const bf16) outputs;
+    POINTER(bf16) residual;
+    int rows;
+    int hidden;
+    int experts;
+    int chosen;
+    int score_slices;
+    int score_stride;
+    int tile_rows;
+    int most_tiles;
+} ExpertsParams;
 
 typedef struct {
     POINTER(const bf16) from;

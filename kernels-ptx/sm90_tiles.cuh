@@ -7,6 +7,8 @@
 //   FP8    [warp, MMA, lane, register]  e4m3
 //   NVFP4  [warp, 64 inputs, lane, row / 8, 8 bytes], then each block's table as [warp, lane, 64 inputs, row / 8]
 //
+// A BF16 tile has 64 inputs, in their own order, and is laid out as FP8's is.
+//
 // A table holds the eight E4M3 magnitudes that a block's codes can stand for.
 #pragma once
 
@@ -14,7 +16,7 @@
 #include "widen.cuh"
 
 template <int FORMAT>
-constexpr int SM90_TILE_BYTES = FORMAT == FORMAT_FP8 ? 16384 : 9216;
+constexpr int SM90_TILE_BYTES = FORMAT == FORMAT_NVFP4 ? 9216 : 16384;
 constexpr int SM90_TABLE_INDICES_AT = 8192;
 
 // Tables are numbered by the leading bits of a block's scale over its row's divisor, which is from 2^-12 to under 64.

@@ -106,6 +106,15 @@ KERNEL(tile_sm90, TileWeightsParams, ITEM_WARPS * 32, 1) {
                   uint2{arrange_signs(codes.x ^ signs), arrange_signs(codes.y ^ signs)});
             tile[SM90_TABLE_INDICES_AT + (warp * 32 + lane) * 4 + 2 * half + h] =
                 table_index(from_e4m3(scale) / divisor);
+        } else if (p.format == FORMAT_BF16) {
+            byte* const tile = p.tiles + (2 * first_tile + block / 4) * SM90_TILE_BYTES<FORMAT_BF16>;
+            byte* const to = tile + (warp * 4 + block % 4) * 512 + 64 * g + 4 * h;
+#pragma unroll
+            for (int side = 0; side < 2; side++) {
+                const uint4 pairs = load<uint4>(p.values + (first + block) * 32 + 16 * side);
+                store(to + 8 * side, pairs.x), store(to + 8 * side + 16, pairs.y);
+                store(to + 8 * side + 32, pairs.z), store(to + 8 * side + 48, pairs.w);
+            }
         } else {
             byte* const tile = p.tiles + (first_tile + block / 8) * SM90_TILE_BYTES<FORMAT_FP8>;
             const uint4 codes = load<uint4>(p.values + (first + block) * 16);

@@ -20,6 +20,16 @@ INLINE void load_box(void* to, const BoxMap& map, int column, int row, int rows,
         : "memory");
 }
 
+// The same into both blocks of a pair (sm90_pair.cuh), counting at both barriers.
+template <int BOX_ROWS>
+INLINE void load_box_to_pair(void* to, const BoxMap& map, int column, int row, int rows, uint64_t* barrier) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+        "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
+        "l"(&map), "r"(column), "r"(BOX_ROWS - rows), "r"(row + rows), "r"(shared_address(barrier)), "h"(uint16_t(3))
+        : "memory");
+}
+
 template <int BOX_ROWS>
 INLINE void store_box(const void* from, const BoxMap& map, int column, int row, int rows) {
     asm volatile(

@@ -42,7 +42,7 @@ pub fn run(forward: &mut Forward<Cuda>, ceilings: &Ceilings) -> Result<()> {
         forward.run(pass)?;
 
         let times = forward.backend.time_gemms(rows)?;
-        times.iter().for_each(|time| print(time, time.encoding.map_or("portable", Encoding::name), rows, true));
+        times.iter().for_each(|time| print(time, time.encoding.map_or("plain", Encoding::name), rows, true));
         let all: f64 = times.iter().map(|time| time.seconds * time.count as f64).sum();
         println!("all of a pass's GEMMs at {rows} rows: {:.2} ms\n", all * 1e3);
     }

@@ -4,7 +4,7 @@ use crate::synth::{Formats, QWEN_27B, random_model};
 use anyhow::Result;
 use hunch_checkpoint::LayerKind::{self, Attention, Delta};
 use hunch_core::formats::Format;
-use hunch_core::model::{CONV_TAPS, Geometry, Mixer, Model};
+use hunch_core::model::{CONV_TAPS, Geometry, Mixer, Model, Routing};
 use hunch_core::pass::{Mask, Pass};
 
 const VOCABULARY: usize = 251;
@@ -59,6 +59,28 @@ pub const SMALL: [Case; 2] = [
     },
 ];
 
+/// Some of its experts get several tiles of rows.
+pub const SMALL_MIXTURE: Case = Case {
+    name: "small mixture of experts",
+    geometry: Geometry { experts: Some(Routing { experts: 5, chosen: 2, width: 128 }), ..SMALL[1].geometry },
+    layers: &[Attention],
+    ..SMALL[1]
+};
+
+const TERN: Geometry = Geometry {
+    hidden: 2048,
+    intermediate: 512,
+    query_heads: 16,
+    key_heads: 2,
+    delta_value_heads: 32,
+    experts: Some(Routing { experts: 256, chosen: 8, width: 512 }),
+    ..QWEN_27B
+};
+
+const LARGE_MIXTURE: Case = Case { name: "a layer of 256 experts", geometry: TERN, layers: &[Delta], ..LARGE };
+pub const LARGE_MIXTURES: [Case; 2] =
+    [LARGE_MIXTURE, Case { name: "a layer of 256 experts in BF16", formats: Formats::BF16, ..LARGE_MIXTURE }];
+
 pub const LARGE: Case = Case {
     name: "two layers of the 27B",
     geometry: QWEN_27B,
@@ -94,6 +116,8 @@ pub struct Likeness {
     intermediate: usize,
     mixer: Format,
     mlp: Format,
+    /// Whether the MLP is a mixture of experts in that format.
+    is_mixture: bool,
 }
 
 impl Likeness {
@@ -101,12 +125,14 @@ impl Likeness {
     pub fn of(model: &Model) -> Vec<Self> {
         let Geometry { hidden, intermediate, .. } = model.geometry;
         let mut all = Vec::new();
-        for [input, output, gate_up, down] in
-            model.layers.iter().map(|layer| layer.projections().map(|stack| stack.format()))
-        {
-            for likeness in
-                [(input, gate_up), (output, down)].map(|(mixer, mlp)| Self { hidden, intermediate, mixer, mlp })
-            {
+        for layer in &model.layers {
+            let [input, output, gate_up, down] = layer.projections().map(|stack| stack.format());
+            let like = |mixer, mlp, is_mixture| Self { hidden, intermediate, mixer, mlp, is_mixture };
+            let routed = layer.experts.iter().flat_map(|experts| [&experts.gate_up, &experts.down]);
+            let routed: Vec<_> = routed.map(|stack| like(input, stack.format(), true)).collect();
+            let dense = [(input, gate_up), (output, down)]
+                .map(|(mixer, mlp)| like(mixer, mlp, routed.contains(&like(mixer, mlp, true))));
+            for likeness in dense.into_iter().chain(routed) {
                 if !all.contains(&likeness) {
                     all.push(likeness);
                 }
@@ -120,8 +146,10 @@ impl Likeness {
     pub fn cases(self) -> [Case; 2] {
         let formats = Formats { mixer: self.mixer, mlp: self.mlp };
         let geometry = Geometry { hidden: self.hidden, intermediate: self.intermediate.min(2176), ..SMALL[0].geometry };
+        let small =
+            Geometry { experts: SMALL_MIXTURE.geometry.experts.filter(|_| self.is_mixture), ..SMALL[0].geometry };
         [
-            Case { name: "small", formats, layers: &[Attention, Delta], ..SMALL[0] },
+            Case { name: "small", formats, layers: &[Attention, Delta], geometry: small, ..SMALL[0] },
             Case { name: "large", formats, layers: &[Delta], geometry, requests: &[] },
         ]
     }
@@ -129,7 +157,8 @@ impl Likeness {
 
 impl std::fmt::Display for Likeness {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{},{},{:?},{:?}", self.hidden, self.intermediate, self.mixer, self.mlp)
+        let experts = if self.is_mixture { ",experts" } else { "" };
+        write!(f, "{},{},{:?},{:?}{experts}", self.hidden, self.intermediate, self.mixer, self.mlp)
     }
 }
 
@@ -141,6 +170,7 @@ impl std::str::FromStr for Likeness {
             |name: &str| [Format::Bf16, Format::Fp8, Format::Nvfp4].into_iter().find(|f| format!("{f:?}") == name);
         let width =
             |text: &str| text.parse::<u16>().ok().map(usize::from).filter(|&width| width > 0 && width % 128 == 0);
+        let (text, is_mixture) = text.strip_suffix(",experts").map_or((text, false), |rest| (rest, true));
         let parse = || {
             let [hidden, intermediate, mixer, mlp] = text.split(',').collect::<Vec<_>>()[..] else { return None };
             Some(Self {
@@ -148,6 +178,7 @@ impl std::str::FromStr for Likeness {
                 intermediate: width(intermediate)?,
                 mixer: format(mixer)?,
                 mlp: format(mlp)?,
+                is_mixture,
             })
         };
         parse().ok_or("expected two widths and two formats, such as 5120,17408,Fp8,Nvfp4")

@@ -133,7 +133,7 @@ fn check_all(cuda: &device::Cuda, args: &Args, report: &mut Report) -> Result<()
         narrowed.dedup_by_key(|path| (path.suite, path.precision));
         narrowed
     };
-    for case in &cases::SMALL {
+    for case in cases::SMALL.iter().chain([&cases::SMALL_MIXTURE]) {
         let model = case.model()?;
         for path in distinct(&model) {
             Bench::new(&path, case, &model, 512, report)?.check_passes(case)?;
@@ -143,7 +143,7 @@ fn check_all(cuda: &device::Cuda, args: &Args, report: &mut Report) -> Result<()
         return Ok(());
     }
     let is_stepped = |suite| matches!(suite, Suite::Sm121 | Suite::Sm100);
-    let has_bf16_gemm = is_stepped(cuda.suite) && paths.iter().any(|path| path.precision == Precision::Exact);
+    let has_bf16_gemm = cuda.suite != Suite::Portable && paths.iter().any(|path| path.precision == Precision::Exact);
     for case in [cases::LARGE].iter().chain(has_bf16_gemm.then_some(&cases::LARGE_BF16)) {
         let model = case.model()?;
         for path in distinct(&model) {
@@ -152,6 +152,12 @@ fn check_all(cuda: &device::Cuda, args: &Args, report: &mut Report) -> Result<()
             Bench::new(&path, case, &cases::without_memory(model.clone()), 4160, report)?
                 .check_projections(&FULL_SIZE_ROWS, blocks)?;
         }
+    }
+    for case in &cases::LARGE_MIXTURES {
+        let model = case.model()?;
+        distinct(&model)
+            .iter()
+            .try_for_each(|path| Bench::new(path, case, &model, 2048, report)?.check_passes(case))?;
     }
     Ok(())
 }

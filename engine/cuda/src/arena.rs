@@ -35,6 +35,7 @@ pub struct Scratch<T> {
     pub key_records: T,
     pub head_records: T,
     pub values: T,
+    pub experts: T,
     pub logits: T,
 }
 
@@ -61,6 +62,7 @@ impl<T> Scratch<T> {
             key_records: f(&self.key_records)?,
             head_records: f(&self.head_records)?,
             values: f(&self.values)?,
+            experts: f(&self.experts)?,
             logits: f(&self.logits)?,
         })
     }
@@ -116,10 +118,14 @@ impl Sizes {
             wide_scales: rows * most(&|layer| g.intermediate - gated(layer)) / NVFP4_BLOCK * 2 * 2,
             twin_memory: if has_twin_memory { MOST_BLOCKS * SM100_TWIN_BLOCK_BYTES as usize } else { 0 },
             row_scales: rows * 4,
-            gates: MOST_GATE_SLICES * rows * (2 * g.delta_value_heads).next_multiple_of(TILE_FEATURES as usize) * 4,
+            gates: MOST_GATE_SLICES
+                * rows
+                * (2 * g.delta_value_heads).max(1).next_multiple_of(TILE_FEATURES as usize)
+                * 4,
             key_records: chunks * g.delta_key_heads * DELTA_KEY_RECORD_BYTES as usize,
             head_records: chunks * g.delta_value_heads * DELTA_HEAD_RECORD_BYTES as usize,
             values: rows * g.delta_value_heads * DELTA_HEAD * 2,
+            experts: crate::experts::scratch_bytes(g, rows),
             logits: MOST_READS * codes * 4,
         };
         let long = settings.max_pass_rows;

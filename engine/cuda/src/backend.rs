@@ -115,7 +115,7 @@ impl Cuda {
 
     /// How many variants [`Self::pin`] needs to reach every form of every kernel.
     pub fn variants(&self) -> usize {
-        let has_sm90_gemm = self.projections.iter().any(|matrix| matrix.encoding == Some(Encoding::Sm90E4m3));
+        let has_sm90_gemm = self.projections.iter().any(|matrix| matrix.is_sm90);
         if has_sm90_gemm { sm90::SHAPES.len() } else { portable::TILE_ROWS.len().max(stepped::VARIANTS) }
     }
 
@@ -398,8 +398,14 @@ impl Backend for Cuda {
         self.project_call(work, Call::whole(matrix, panel.rows.len(), output))
     }
 
-    fn add_experts(&mut self, _: &mut Work, _: &Panel, _: &Experts<Matrix>, _: &Matrix) -> Result<()> {
-        Err(Error("a mixture of experts runs on the CPU only".into()))
+    fn add_experts(
+        &mut self,
+        work: &mut Work,
+        panel: &Panel,
+        experts: &Experts<Matrix>,
+        shared_down: &Matrix,
+    ) -> Result<()> {
+        self.mix_experts(self.residual(work, panel.rows.start), panel.rows.len(), experts, shared_down)
     }
 
     fn gather_reads(&mut self, work: &mut Work) -> Result<()> {

@@ -28,8 +28,8 @@ pub struct Kernels {
     pub tile_steps: Kernel<TileWeightsParams>,
     /// By `FORMAT_*`, and then in the order of [`portable::TILE_ROWS`].
     pub portable_gemms: Vec<Vec<Kernel<GemmParams>>>,
-    /// In the order of [`sm90::SHAPES`], for FP8 and NVFP4; empty in other suites.
-    pub sm90_gemms: Vec<[Kernel<Sm90GemmParams>; 2]>,
+    /// In the order of [`sm90::SHAPES`], and then by `FORMAT_*`; empty in other suites.
+    pub sm90_gemms: Vec<[Kernel<Sm90GemmParams>; 3]>,
     pub sm90_mixers: Option<Sm90Mixers>,
     /// In the order of [`Encoding::STEPPED`], for 128 and 256 features; on sm_12x, then the pair that only streams.
     pub stepped_gemms: Vec<[Kernel<GemmParams>; 2]>,
@@ -43,6 +43,7 @@ pub struct Kernels {
     pub delta_prepare: Kernel<DeltaParams>,
     /// For blocks that own half a head, and a whole one.
     pub delta_scans: [Kernel<DeltaParams>; 2],
+    pub experts: crate::experts::Kernels,
     pub gather_rows: Kernel<GatherParams>,
     pub readout: Kernel<ReadoutParams>,
     pub joint: crate::joint::Kernels,
@@ -79,7 +80,7 @@ impl Kernels {
                 let kernel = |format| {
                     module.kernel(&format!("sm90_gemm_{format}_{}x{}", shape.parts, shape.columns), shared_bytes)
                 };
-                sm90_gemms.push([kernel("fp8")?, kernel("nvfp4")?]);
+                sm90_gemms.push([kernel("bf16")?, kernel("fp8")?, kernel("nvfp4")?]);
             }
         }
         if suite == Suite::Sm90 {
@@ -137,6 +138,7 @@ impl Kernels {
             attend: attention.kernel("attend", ATTENTION_SHARED_BYTES)?,
             delta_prepare: module("delta_prepare")?.kernel("delta_prepare", DELTA_PREPARE_SHARED_BYTES)?,
             delta_scans: [scan("delta_scan_half")?, scan("delta_scan_whole")?],
+            experts: crate::experts::Kernels::load(&module("experts")?)?,
             gather_rows: readout.kernel("gather_rows", 0)?,
             readout: readout.kernel("readout", 0)?,
             joint: crate::joint::Kernels::load(module)?,

@@ -8,6 +8,7 @@ mod budget;
 mod card;
 mod driver;
 mod embedding;
+mod experts;
 mod feed;
 mod gemm;
 mod inspect;

@@ -20,7 +20,7 @@ pub const GEMM_THREADS: _bindgen_ty_1 = 256;
 pub const GEMM_STAGE_INPUTS: _bindgen_ty_1 = 64;
 pub const GEMM_SHARED_BYTES: _bindgen_ty_1 = 98304;
 pub const SM90_GEMM_THREADS: _bindgen_ty_1 = 384;
-pub const SM90_GEMM_STAGE_INPUTS: _bindgen_ty_1 = 128;
+pub const SM90_GEMM_STAGE_BYTES: _bindgen_ty_1 = 128;
 pub const SM90_GEMM_SHARED_BYTES: _bindgen_ty_1 = 232448;
 pub const SM90_SMALL_GEMM_SHARED_BYTES: _bindgen_ty_1 = 229376;
 pub const SM121_GEMM_THREADS: _bindgen_ty_1 = 384;
@@ -69,6 +69,9 @@ pub const JOINT_STORE: _bindgen_ty_1 = 0;
 pub const JOINT_ADD: _bindgen_ty_1 = 1;
 pub const JOINT_GELU: _bindgen_ty_1 = 2;
 pub const JOINT_BF16: _bindgen_ty_1 = 3;
+pub const MOST_EXPERTS: _bindgen_ty_1 = 512;
+pub const MOST_CHOSEN: _bindgen_ty_1 = 31;
+pub const EXPERTS_SHARED_BYTES: _bindgen_ty_1 = 16416;
 pub const NO_PARENT: _bindgen_ty_1 = -1;
 pub const NO_SLOT: _bindgen_ty_1 = -1;
 pub const ZERO_ROW: _bindgen_ty_1 = -1;
@@ -107,6 +110,13 @@ pub struct Prefetch {
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
+pub struct ExpertTile {
+    pub expert: ::std::os::raw::c_int,
+    pub first_row: ::std::os::raw::c_int,
+    pub end_row: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
 pub struct GemmParams {
     pub tiles: ::std::os::raw::c_ulonglong,
     pub feature_scales: ::std::os::raw::c_ulonglong,
@@ -120,6 +130,8 @@ pub struct GemmParams {
     pub out_stride: ::std::os::raw::c_int,
     pub epilogue: ::std::os::raw::c_int,
     pub band_tiles: ::std::os::raw::c_int,
+    pub expert_tiles: ::std::os::raw::c_ulonglong,
+    pub sources: ::std::os::raw::c_ulonglong,
     pub tile_rows: ::std::os::raw::c_int,
     pub stage_steps: ::std::os::raw::c_int,
     pub gated: Encoded,
@@ -138,6 +150,7 @@ pub struct BoxMap {
 #[derive(Debug, Copy, Clone)]
 pub struct Sm90GemmParams {
     pub out: BoxMap,
+    pub plain: BoxMap,
     pub tiles: ::std::os::raw::c_ulonglong,
     pub feature_scales: ::std::os::raw::c_ulonglong,
     pub activations: ::std::os::raw::c_ulonglong,
@@ -164,6 +177,25 @@ pub struct RowParams {
     pub width: ::std::os::raw::c_int,
     pub gate_stride: ::std::os::raw::c_int,
     pub epsilon: f32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct ExpertsParams {
+    pub scores: ::std::os::raw::c_ulonglong,
+    pub weights: ::std::os::raw::c_ulonglong,
+    pub places: ::std::os::raw::c_ulonglong,
+    pub sources: ::std::os::raw::c_ulonglong,
+    pub tiles: ::std::os::raw::c_ulonglong,
+    pub outputs: ::std::os::raw::c_ulonglong,
+    pub residual: ::std::os::raw::c_ulonglong,
+    pub rows: ::std::os::raw::c_int,
+    pub hidden: ::std::os::raw::c_int,
+    pub experts: ::std::os::raw::c_int,
+    pub chosen: ::std::os::raw::c_int,
+    pub score_slices: ::std::os::raw::c_int,
+    pub score_stride: ::std::os::raw::c_int,
+    pub tile_rows: ::std::os::raw::c_int,
+    pub most_tiles: ::std::os::raw::c_int,
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]

@@ -15,7 +15,7 @@ pub enum Suite {
     Sm100,
 }
 
-/// How a GEMM other than the portable one reads its activations.
+/// How a GEMM reads its activations, unless that is as plain BF16 rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(i32)]
 pub enum Encoding {
@@ -36,7 +36,7 @@ impl Suite {
         }
     }
 
-    /// `None` leaves the projection to the portable GEMM.
+    /// `None` leaves the projection to the portable GEMM or, for BF16 weights, to Hopper's.
     pub fn encoding(self, precision: Precision, weights: Format) -> Option<Encoding> {
         match (self, precision, weights) {
             (Self::Sm121 | Self::Sm100, _, Format::Bf16) => Some(Encoding::Bf16),
@@ -51,12 +51,17 @@ impl Suite {
     /// Itself, or the portable suite if that would run all of the model anyway.
     pub fn used_by(self, model: &Model, precision: Precision) -> Self {
         let mut stacks = model.layers.iter().flat_map(|layer| layer.projections());
-        let is_used = self == Self::Sm90 || stacks.any(|stack| self.encoding(precision, stack.format()).is_some());
+        let runs = |format| self.encoding(precision, format).is_some() || self.runs_on_sm90(precision, format);
+        let is_used = self == Self::Sm90 || stacks.any(|stack| runs(stack.format()));
         if is_used { self } else { Self::Portable }
     }
 
     pub(crate) fn has_sm90_gemms(self) -> bool {
         matches!(self, Self::Sm90 | Self::Sm90PortableMixers)
+    }
+
+    pub(crate) fn runs_on_sm90(self, precision: Precision, weights: Format) -> bool {
+        self.has_sm90_gemms() && (weights == Format::Bf16 || self.encoding(precision, weights).is_some())
     }
 
     /// Rows in a block of stepped activations.

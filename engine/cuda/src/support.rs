@@ -3,7 +3,7 @@
 use crate::params::*;
 use hunch_core::formats::Format;
 use hunch_core::joint::Sizes;
-use hunch_core::model::{DELTA_HEAD, Geometry, Mixer, Model};
+use hunch_core::model::{DELTA_HEAD, Geometry, Mixer, Model, Routing};
 use hunch_core::{Error, Result};
 
 pub fn check(model: &Model) -> Result<()> {
@@ -30,6 +30,14 @@ fn obstacle(model: &Model) -> Option<String> {
     if g.delta_value_heads > g.delta_key_heads * DELTA_MOST_GROUP as usize {
         return Some(format!("more than {DELTA_MOST_GROUP} of its DeltaNet value heads share a key head"));
     }
+    if let Some(Routing { experts, chosen, width }) = g.experts
+        && (experts > MOST_EXPERTS as usize || chosen > MOST_CHOSEN as usize || width % 64 != 0)
+    {
+        return Some(format!(
+            "it chooses {chosen} of {experts} experts of width {width}, and the kernels choose at most {MOST_CHOSEN} \
+             of {MOST_EXPERTS} whose width is a multiple of 64"
+        ));
+    }
     let widest = (ROW_VALUES_PER_THREAD * ROW_MOST_THREADS) as usize;
     let widths = [g.hidden, g.intermediate, g.query_heads * g.head_width, g.delta_value_heads * DELTA_HEAD];
     if let Some(width) = widths.into_iter().find(|&width| width % 128 != 0 || width > widest) {
@@ -40,7 +48,8 @@ fn obstacle(model: &Model) -> Option<String> {
             Mixer::Delta(delta) => Some(&delta.gates),
             Mixer::Attention(_) => None,
         };
-        let mut stacks = layer.projections().into_iter().chain(gates);
+        let experts = layer.experts.iter().flat_map(|experts| [&experts.router, &experts.gate_up, &experts.down]);
+        let mut stacks = layer.projections().into_iter().chain(gates).chain(experts);
         let wide = stacks.find(|stack| stack.format() == Format::F32)?;
         Some(format!("{} is FP32, and the kernels read BF16, FP8 and NVFP4", wide.parts()[0].name))
     })

@@ -17,7 +17,7 @@ const CEILING_BYTES: usize = 1 << 30;
 pub struct GemmTime {
     pub features: usize,
     pub inputs: usize,
-    /// `None` for the portable GEMM.
+    /// `None` for plain BF16 rows.
     pub encoding: Option<Encoding>,
     /// How many of the model's projections have this shape.
     pub count: usize,

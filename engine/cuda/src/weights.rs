@@ -24,8 +24,10 @@ pub struct Matrix {
     pub(crate) feature_scales: Address,
     /// `FORMAT_*` of the checkpoint.
     pub(crate) format: i32,
-    /// What its GEMM reads, which also decides its tiles. `None` is the portable GEMM.
+    /// What its GEMM reads. `None` is plain BF16 rows.
     pub(crate) encoding: Option<Encoding>,
+    /// Whether it is tiled for Hopper's GEMM. If not, it is for a stepped GEMM or, with no encoding, the portable one.
+    pub(crate) is_sm90: bool,
     /// Padded with zeros to whole tiles.
     pub(crate) features: usize,
     pub(crate) inputs: usize,
@@ -57,6 +59,7 @@ impl Loader for Layout {
     fn matrix(&mut self, stack: &Stack, role: Role) -> Result<Matrix> {
         let is_projection = matches!(role, Role::Projection | Role::GateUp);
         let encoding = self.suite.encoding(self.precision, stack.format()).filter(|_| is_projection);
+        let is_sm90 = is_projection && self.suite.runs_on_sm90(self.precision, stack.format());
         let (format, sixteenths) = match stack.format() {
             Format::Fp8 => (FORMAT_FP8, 16),
             Format::Nvfp4 => (FORMAT_NVFP4, 9),
@@ -69,7 +72,7 @@ impl Loader for Layout {
         self.projections += usize::from(is_projection);
         let tiles = take(if role == Role::Portable { &mut self.next_other } else { &mut self.next_tiles }, tile_bytes);
         let feature_scales = take(&mut self.next_other, features * 4);
-        Ok(Matrix { tiles, tile_bytes, feature_scales, format, encoding, features, inputs, index })
+        Ok(Matrix { tiles, tile_bytes, feature_scales, format, encoding, is_sm90, features, inputs, index })
     }
 
     fn vector(&mut self, values: &[f32]) -> Result<Vector> {
@@ -132,7 +135,8 @@ impl Weights {
 fn file_name(model: &Model, footprint: &Footprint, suite: Suite) -> String {
     let stacks = model.layers.iter().flat_map(|layer| layer.projections());
     let sample = stacks.flat_map(|stack| stack.parts()[0].row_values(0).iter().take(64).copied());
-    let encodings = footprint.model.layers[0].projections().map(|matrix| u8::from(matrix.encoding.is_some()));
+    let encodings =
+        footprint.model.layers[0].projections().map(|matrix| u8::from(matrix.encoding.is_some() || matrix.is_sm90));
     let requantized = model.layers[0].projections().into_iter().filter(|stack| stack.is_requantized());
     let fnv = sample
         .chain(encodings)
@@ -192,8 +196,8 @@ impl Uploader<'_> {
         let (value_bytes, scale_bytes) = (part.value_bytes, part.scale_bytes);
         let piece_rows = self.landing.bytes / (value_bytes + scale_bytes);
         let kernel = match matrix.encoding {
+            _ if matrix.is_sm90 => &self.kernels.tile_sm90,
             None => &self.kernels.tile_portable,
-            Some(Encoding::Sm90E4m3) => &self.kernels.tile_sm90,
             Some(_) => &self.kernels.tile_steps,
         };
         for first in (0..part.rows).step_by(piece_rows) {

@@ -38,6 +38,8 @@ inline void __syncthreads() { machine::sync_block(); }
 
 inline float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 inline uint32_t __float_as_uint(float value) { return __builtin_bit_cast(uint32_t, value); }
+// Only for shared memory: a block's threads take turns.
+inline int atomicAdd(int* sum, int value) { return (*sum += value) - value; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 #define __cosf cosf
 #define __sinf sinf

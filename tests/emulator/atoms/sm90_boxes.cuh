@@ -1,7 +1,7 @@
 // Twin of kernels-ptx/atoms/sm90_boxes.cuh. A load lands at once, and a store reads its rows as late as it may.
 #pragma once
 
-#include <atoms/pipeline.cuh>
+#include <atoms/sm90_pair.cuh>
 
 #include "../boxes.h"
 #include "params.h"
@@ -26,6 +26,12 @@ inline void prefetch_map(const BoxMap&) {}
 template <int BOX_ROWS>
 void load_box(void* to, const BoxMap& map, int column, int row, int rows, uint64_t* barrier) {
     twin::Barrier::at(barrier).update(0, -twin::move_box(machine::Move::Load, to, map, column, row, rows, BOX_ROWS));
+}
+
+template <int BOX_ROWS>
+void load_box_to_pair(void* to, const BoxMap& map, int column, int row, int rows, uint64_t* barrier) {
+    load_box<BOX_ROWS>(to, map, column, row, rows, barrier);
+    twin::repeat_in_pair(to, BOX_ROWS * 128, barrier);
 }
 
 template <int BOX_ROWS>

@@ -9,9 +9,18 @@ inline void barrier_arrive_in(uint64_t* barrier, int member) {
     static_cast<twin::Barrier*>(machine::in_member(&twin::Barrier::at(barrier), member))->update(1, 0);
 }
 
-inline void copy_bulk_to_pair(void* to, const void* from, int bytes, uint64_t* barrier) {
+namespace twin {
+
+// Hands the other block what has just landed here.
+inline void repeat_in_pair(void* landed, int bytes, uint64_t* barrier) {
     const unsigned other = 1 - blockIdx.x % 2;
+    memcpy(machine::in_member(landed, other), landed, bytes);
+    static_cast<Barrier*>(machine::in_member(barrier, other))->update(0, -bytes);
+}
+
+}  // namespace twin
+
+inline void copy_bulk_to_pair(void* to, const void* from, int bytes, uint64_t* barrier) {
     copy_bulk(to, from, bytes, barrier);
-    memcpy(machine::in_member(to, other), from, bytes);
-    static_cast<twin::Barrier*>(machine::in_member(barrier, other))->update(0, -bytes);
+    twin::repeat_in_pair(to, bytes, barrier);
 }

@@ -28,6 +28,8 @@ pub enum Output<'a> {
     Gated(&'a Matrix),
     /// Onto the residual's rows from this address.
     Added(Address),
+    /// From `Mixed`, to rows at this address.
+    Stored(Address),
     GatePartials,
 }
 
@@ -48,7 +50,7 @@ impl<'a> Call<'a> {
 }
 
 pub fn gate_slices(gates: &Matrix) -> usize {
-    MOST_GATE_SLICES.min(gates.inputs / GEMM_STAGE_INPUTS as usize)
+    (MOST_GATE_SLICES * TILE_FEATURES as usize / gates.features).clamp(1, gates.inputs / GEMM_STAGE_INPUTS as usize)
 }
 
 /// Whether `gate_up`'s epilogue writes `down`'s NVFP4 codes itself.
@@ -71,7 +73,7 @@ impl Cuda {
     fn gemm_params(&self, &Call { matrix, ref features, rows, output, .. }: &Call) -> GemmParams {
         let scratch = &self.arena.scratch;
         let (side, plain) = match output {
-            Output::Added(_) => (Side::Mixed, &scratch.mixed),
+            Output::Added(_) | Output::Stored(_) => (Side::Mixed, &scratch.mixed),
             _ => (Side::Normed, &scratch.normed),
         };
         let encoded = self.encoded(side, matrix);
@@ -90,6 +92,7 @@ impl Cuda {
         match output {
             Output::Projected => GemmParams { epilogue: EPILOGUE_STORE, out: scratch.projected.address, ..params },
             Output::Added(out) => GemmParams { epilogue: EPILOGUE_ADD, out, ..params },
+            Output::Stored(out) => GemmParams { epilogue: EPILOGUE_STORE, out, ..params },
             Output::GatePartials => GemmParams { epilogue: EPILOGUE_PARTIALS, out: scratch.gates.address, ..params },
             Output::Gated(reader) => GemmParams {
                 epilogue: if codes_in_epilogue(matrix, reader) { EPILOGUE_GATED_CODES } else { EPILOGUE_GATED },
@@ -105,8 +108,8 @@ impl Cuda {
     pub(crate) fn gemm(&self, call: &Call) -> Result<()> {
         let params = self.gemm_params(call);
         match call.matrix.encoding {
+            _ if call.matrix.is_sm90 => self.sm90_gemm(call, params),
             None => self.portable_gemm(call, params),
-            Some(Encoding::Sm90E4m3) => self.sm90_gemm(call, params),
             Some(encoding) => self.stepped_gemm(call, encoding, params),
         }
     }
@@ -122,7 +125,8 @@ impl Cuda {
 
     fn sm90_gemm(&self, &Call { matrix, ref features, rows, .. }: &Call, params: GemmParams) -> Result<()> {
         let is_nvfp4 = matrix.format == FORMAT_NVFP4;
-        let problem = sm90::Problem { features: features.len(), rows, inputs: matrix.inputs, is_nvfp4 };
+        let input_bytes = matrix.inputs * if matrix.encoding.is_some() { 1 } else { 2 };
+        let problem = sm90::Problem { features: features.len(), rows, input_bytes, is_nvfp4 };
         let launches = match self.pinned.variant {
             Some(variant) => problem.pinned(&self.card, variant),
             None => self.sm90_plans.borrow_mut().entry(problem).or_insert_with(|| problem.plan(&self.card)).clone(),
@@ -135,8 +139,14 @@ impl Cuda {
                 box_rows: sm90::SHAPES[launch.shape].columns,
                 box_columns: if params.epilogue == EPILOGUE_GATED { 32 } else { 64 },
             })?;
+            let (address, box_rows) = (params.activations, sm90::SHAPES[launch.shape].rows() / 2);
+            let plain = match matrix.encoding {
+                None => self.context.map(Boxes { address, rows, columns: matrix.inputs, box_rows, box_columns: 64 })?,
+                Some(_) => BoxMap { opaque: [0; 16] },
+            };
             let params = Sm90GemmParams {
                 out,
+                plain,
                 tiles: params.tiles,
                 feature_scales: params.feature_scales,
                 activations: params.activations,
@@ -153,7 +163,7 @@ impl Cuda {
                 beside_previous: (index > 0).into(),
             };
             let (kernel, together) =
-                (&self.kernels.sm90_gemms[launch.shape][usize::from(is_nvfp4)], 1 + usize::from(launch.paired));
+                (&self.kernels.sm90_gemms[launch.shape][matrix.format as usize], 1 + usize::from(launch.paired));
             self.context.launch_in_clusters(
                 kernel,
                 [launch.blocks, 1],

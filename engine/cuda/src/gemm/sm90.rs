@@ -1,7 +1,7 @@
 //! Cuts a projection into launches of Hopper's GEMM. Every cut gives the same bits, so this is about time alone.
 
 use crate::Card;
-use crate::params::{SM90_GEMM_STAGE_INPUTS, TILE_FEATURES};
+use crate::params::{SM90_GEMM_STAGE_BYTES, TILE_FEATURES};
 use std::ops::Range;
 
 /// A block's tile is 128 features by `parts` MMAs of `columns` rows each.
@@ -9,7 +9,7 @@ use std::ops::Range;
 pub struct Shape {
     pub parts: usize,
     pub columns: usize,
-    /// What a stage takes against FP8 and against NVFP4 weights, as measured on an H100.
+    /// What a stage takes against FP8 or BF16 and against NVFP4 weights, as measured on an H100.
     stage_ns: [usize; 2],
 }
 
@@ -50,7 +50,8 @@ pub struct Problem {
     /// A multiple of 128.
     pub features: usize,
     pub rows: usize,
-    pub inputs: usize,
+    /// Of one row of activations.
+    pub input_bytes: usize,
     pub is_nvfp4: bool,
 }
 
@@ -76,14 +77,14 @@ impl Problem {
         // Up to 96 rows, sharing the activations saves less than keeping two blocks in step costs.
         let paired = SHAPES[shape].rows() > 96 && feature_tiles.len().is_multiple_of(2) && card.multiprocessors > 1;
         let (together, row_tiles) = (1 + usize::from(paired), rows.len().div_ceil(SHAPES[shape].rows()));
-        let bands = (rows.len() * self.inputs).div_ceil((card.l2_bytes / 2).max(1));
+        let bands = (rows.len() * self.input_bytes).div_ceil((card.l2_bytes / 2).max(1));
         let blocks = (feature_tiles.len() * row_tiles).min(card.multiprocessors / together * together);
         Launch { shape, feature_tiles, rows, paired, blocks, band_tiles: row_tiles.div_ceil(bands) }
     }
 
     fn tile_ns(&self, launch: &Launch) -> usize {
         let shape = SHAPES[launch.shape];
-        self.inputs / SM90_GEMM_STAGE_INPUTS as usize * shape.stage_ns[usize::from(self.is_nvfp4)]
+        self.input_bytes / SM90_GEMM_STAGE_BYTES as usize * shape.stage_ns[usize::from(self.is_nvfp4)]
             + 400
             + 4 * shape.rows()
     }
@@ -143,7 +144,7 @@ mod tests {
             integrated: false,
             cuda_version: 13_000,
         };
-        Problem { features, rows, inputs: 5120, is_nvfp4: true }.plan(&h100)
+        Problem { features, rows, input_bytes: 5120, is_nvfp4: true }.plan(&h100)
     }
 
     #[test]
