@@ -71,7 +71,7 @@ def test_hoppers_mixers_issue_their_mmas_in_batches(images, file):
 
 def test_hoppers_gemms_do_not_spill(images):
     stacks = re.findall(r"STACK:(\d+)", run("cuobjdump", "-res-usage", images / "sm90_gemm.sm_90a.cubin"))
-    assert len(stacks) >= 28 and set(stacks) == {"0"}
+    assert len(stacks) >= 42 and set(stacks) == {"0"}
 
 
 def test_every_launch_on_sm12x_fits_its_shared_memory():
