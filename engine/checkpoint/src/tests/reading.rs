@@ -145,3 +145,45 @@ fn the_tokenizer_neither_cuts_pads_nor_drops() {
     assert_eq!([32, 256, 260].map(|token| tokenizer.token_bytes(token)), [1, 2, 8]);
     assert!(tokenizer.encode("café", SpecialTokens::Text).unwrap_err().0.contains("U+00E9"));
 }
+
+#[test]
+fn experts_are_the_same_fused_and_as_modules() {
+    let mut mixture = Folder::d3();
+    mixture.set("config.json/model_type", json!("qwen3_5_moe"));
+    let sizes = ["num_experts", "num_experts_per_tok", "moe_intermediate_size", "shared_expert_intermediate_size"];
+    for (key, size) in sizes.into_iter().zip([2, 1, 16, 48]) {
+        mixture.set(&format!("config.json/text_config/{key}"), json!(size));
+    }
+    let shared = |(name, entry): (String, Entry)| (name.replace(".mlp.", ".mlp.shared_expert."), entry);
+    mixture.tensors = mixture.tensors.into_iter().map(shared).collect();
+    // Each value fills 16 x 32 weights.
+    let open = |tensors: &[(&str, &[usize], &[f32])]| {
+        let mut folder = mixture.clone();
+        let routers = [("gate.weight", &[2, 32][..], &[]), ("shared_expert_gate.weight", &[1, 32], &[])];
+        for (layer, &(name, shape, values)) in (0..2).flat_map(|layer| tensors.iter().map(move |each| (layer, each))) {
+            let pattern: Vec<_> = values.iter().flat_map(|&value| bf16(value).repeat(16 * 32)).collect();
+            let routers = routers.map(|(name, shape, none)| (name.to_string(), shape, none.to_vec()));
+            for (name, shape, pattern) in routers.into_iter().chain([(format!("experts.{name}"), shape, pattern)]) {
+                let entry = Entry::new("one.safetensors", "BF16", shape, &pattern);
+                folder.tensors.insert(format!("language_model.layers.{layer}.mlp.{name}"), entry);
+            }
+        }
+        folder.reindex();
+        let experts = folder.open().map_err(|error| format!("{error:#}"))?.model.layers[1].experts.clone().unwrap();
+        let parts = experts.gate_up.parts().iter().chain(experts.down.parts());
+        Ok::<Vec<_>, String>(parts.map(|part| (part.rows, part.values.to_vec())).collect())
+    };
+    let fused =
+        [("gate_up_proj", &[2, 32, 32][..], &[1.0, 2.0, 3.0, 4.0][..]), ("down_proj", &[2, 32, 16], &[5.0, 6.0])];
+    let modules = [
+        ("0.gate_proj.weight", &[16, 32][..], &[1.0][..]),
+        ("0.up_proj.weight", &[16, 32], &[2.0]),
+        ("1.gate_proj.weight", &[16, 32], &[3.0]),
+        ("1.up_proj.weight", &[16, 32], &[4.0]),
+        ("0.down_proj.weight", &[32, 16], &[5.0]),
+        ("1.down_proj.weight", &[32, 16], &[6.0]),
+    ];
+    assert_eq!(open(&fused).unwrap(), open(&modules).unwrap());
+    assert!(open(&modules[..5]).unwrap_err().contains("experts.1.down_proj.weight"));
+    assert!(open(&[&fused[..], &modules[..1]].concat()).unwrap_err().contains("experts.0.gate_proj.weight"));
+}
