@@ -63,7 +63,7 @@ pub const SMALL: [Case; 2] = [
 pub const SMALL_MIXTURE: Case = Case {
     name: "small mixture of experts",
     geometry: Geometry { experts: Some(Routing { experts: 5, chosen: 2, width: 128 }), ..SMALL[1].geometry },
-    layers: &[Attention],
+    layers: &[Delta],
     ..SMALL[1]
 };
 
