@@ -57,7 +57,7 @@ impl Cold {
     pub fn load(args: &EngineArgs, phases: &Phases) -> Result<Self> {
         // A download waits until the device's flags are known to be good.
         let at_hand = store::at_hand(&args.model).map(|source| Files::start(source, args.family, phases));
-        let device = phases.time("driver", || Device::choose(&args.device, args.model.cache.root()))?;
+        let mut device = phases.time("driver", || Device::choose(&args.device, args.model.cache.root()))?;
         let Files { source, hashing, opening } = match at_hand {
             Some(files) => files,
             None => Files::start(phases.time("finding", || device.source(&args.model))?, args.family, phases),
@@ -71,6 +71,9 @@ impl Cold {
 
         let limits = Limits::new(&opening.family, args.max_context)?;
         let max_pass_rows = limits.max_pass_rows().max(warmup::MOST_PASS_ROWS);
+        if let Device::Cuda(cuda) = &mut device {
+            cuda.prompts_a_pass = limits.prompts_a_pass();
+        }
         let (device, kernel_check) = phases.time("kernel check", || device.checked(&opening.model, max_pass_rows))?;
         let pool = loading_pool(args.model.verify != Verify::None && !hashing.is_finished())?;
         let model = &opening.model;

@@ -20,6 +20,8 @@ pub struct Cuda {
     pub suite: Suite,
     pub precision: Precision,
     pub placement: Placement,
+    /// The model's, for naming a `--max-context` that would fit.
+    pub prompts_a_pass: usize,
     pub(super) requantize: Option<Requantize>,
     pub(super) budget_bytes: Option<u64>,
     pub(super) pack_bytes: u64,
@@ -53,6 +55,7 @@ impl Cuda {
             suite,
             precision,
             placement,
+            prompts_a_pass: 2,
             requantize,
             budget_bytes,
             pack_bytes: args.pack_bytes,

@@ -1,10 +1,10 @@
-//! A checkpoint's tokenizer: a given one, or a small byte-level BPE in which each option code and each word of d3's
-//! template is one token.
+//! A checkpoint's tokenizer: a given one, or a small byte-level BPE in which each option code and most words of the
+//! template are one token each.
 
 use super::preset::{Layout, Preset};
 use anyhow::{Context, Result, ensure};
 use hunch_checkpoint::{Pipeline, Tokenizer};
-use hunch_core::family::{SpecialTokens, Tokenizer as _, single_token_codes, template_texts};
+use hunch_core::family::{FamilyName, SpecialTokens, Tokenizer as _, single_token_codes, template_texts};
 use hunch_core::request::MAX_CHOICE_OPTIONS;
 use serde_json::{Map, Value, json};
 use std::{collections::HashMap, path::Path};
@@ -98,7 +98,12 @@ fn generate(preset: &Preset) -> Value {
     };
     let mut merges = Merges::default();
     pairs(('A'..='Z').collect(), 'A'..='Z').take(MAX_CHOICE_OPTIONS - 26).for_each(|code| merges.learn(&code));
-    template_texts().into_iter().flat_map(words).chain(JOINTS).for_each(|word| merges.learn(word));
+    let family = match preset.layout {
+        Layout::Intern { .. } => FamilyName::Intern,
+        Layout::Clef(_) | Layout::Tern(_) => FamilyName::Clef,
+        _ => FamilyName::D3,
+    };
+    template_texts(family).into_iter().flat_map(words).chain(JOINTS).for_each(|word| merges.learn(word));
     // Other English then takes about two letters a token.
     pairs(('a'..='z').chain([' ']).collect(), 'a'..='z').for_each(|pair| merges.learn(&pair));
     if matches!(preset.layout, Layout::Lightning { .. }) {

@@ -3,7 +3,6 @@
 use super::size::{MIB, mib};
 use super::{Cuda, Requantize};
 use anyhow::{Result, bail};
-use hunch_core::family::Limits;
 use hunch_core::formats::Precision;
 use hunch_core::model::Model;
 use hunch_cuda::MemoryPlan;
@@ -122,8 +121,7 @@ impl Cuda {
             (exact, plain, "--precision exact ", " (slower)"),
             (both, smaller.max(exact), "--requantize nvfp4 --precision exact ", " (changes the answers; slower)"),
         ] {
-            let limit =
-                (rows < demand.max_pass_rows).then(|| format!("--max-context {}", Limits::max_context_within(rows)));
+            let limit = (rows < demand.max_pass_rows).then(|| format!("--max-context {}", rows / self.prompts_a_pass));
             let flags = format!("{flags}{}", limit.unwrap_or_default());
             remedies.extend((rows > without).then(|| format!("{}{cost}", flags.trim_end())));
         }

@@ -17,6 +17,11 @@ pub(super) const SYSTEM: &str = "Read the complete state and schema. Decide ever
     exactly one of that field's allowed options.";
 const TRUE: &str = "The proposition is true or the answer is yes.";
 const FALSE: &str = "The proposition is false or the answer is no.";
+const SCHEMA: &str = "\n\nSCHEMA FIELDS:\n";
+const OPTIONS: &str = "\nALLOWED OPTIONS:\n";
+const FIELD_END: &str = "END FIELD\n";
+const REPLY: &str = "JOINT SCHEMA DECISIONS:";
+pub(super) const TEXTS: &[&str] = &[SYSTEM, TRUE, FALSE, SCHEMA, OPTIONS, FIELD_END, REPLY];
 
 const SORTED: Spelling = Spelling { layout: Layout::Compact, notation: Notation::Json, sorts_keys: true };
 
@@ -57,8 +62,7 @@ pub(super) fn blocks(
 
     let mut blocks = writer.open(SYSTEM, request, "STATE:\n")?;
     blocks.opening.extend(writer.state(&state)?);
-    let (state_tokens, mut tokens, mut fields) =
-        (blocks.opening.len(), writer.control("\n\nSCHEMA FIELDS:\n")?, Vec::new());
+    let (state_tokens, mut tokens, mut fields) = (blocks.opening.len(), writer.control(SCHEMA)?, Vec::new());
     for (question, texts) in asked.iter().zip(&texts) {
         let mut piece = |text: &str| {
             let start = state_tokens + tokens.len();
@@ -67,16 +71,16 @@ pub(super) fn blocks(
         };
         piece(&texts[0])?;
         let mut field = Field { kind: type_row(&question.kind), question: piece(&texts[1])?, options: Vec::new() };
-        piece("\nALLOWED OPTIONS:\n")?;
+        piece(OPTIONS)?;
         for (number, option) in (1..).zip(&texts[2..]) {
             piece(&format!("OPTION {number}: "))?;
             field.options.push(piece(option)?);
             piece("\n")?;
         }
-        piece("END FIELD\n")?;
+        piece(FIELD_END)?;
         fields.push(field);
     }
-    tokens.extend(writer.control(&["\n", CLOSING, "JOINT SCHEMA DECISIONS:"].concat())?);
+    tokens.extend(writer.control(&["\n", CLOSING, REPLY].concat())?);
     Ok(Blocks { state_tokens, endings: vec![Ending { tokens, readout: Readout::Joint(fields) }], orders, ..blocks })
 }
 

@@ -24,25 +24,22 @@ const NO_INSTRUCTIONS: &str = "Choose the best matching option.";
 const NO: &str = "No / false";
 const YES: &str = "Yes / true";
 
-/// Every fixed text of the prompt, for building a vocabulary that covers it.
-pub fn template_texts() -> [&'static str; 14] {
-    [
-        SYSTEM_ROLE,
-        SYSTEM,
-        USER_ROLE,
-        HEADER,
-        STATE,
-        QUESTION,
-        QUESTION_COLON,
-        OPTIONS,
-        REPLY,
-        CLOSING,
-        EMPTY_STATE,
-        NO_INSTRUCTIONS,
-        NO,
-        YES,
-    ]
-}
+pub(super) const TEXTS: &[&str] = &[
+    SYSTEM_ROLE,
+    SYSTEM,
+    USER_ROLE,
+    HEADER,
+    STATE,
+    QUESTION,
+    QUESTION_COLON,
+    OPTIONS,
+    REPLY,
+    CLOSING,
+    EMPTY_STATE,
+    NO_INSTRUCTIONS,
+    NO,
+    YES,
+];
 
 /// Tokenizes what the prompts of `asked` share once, and then the rest of each.
 pub(super) fn blocks(

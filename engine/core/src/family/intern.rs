@@ -23,6 +23,7 @@ const STATE: &str = "Return one answer for every field using the supplied answer
 const SCHEMA: &str = "\n## Decision schema";
 const NO: &str = "The answer is no (negative, or disagree with the claim).";
 const YES: &str = "The answer is yes (affirmative, or align with the claim).";
+pub(super) const TEXTS: &[&str] = &[SYSTEM, STATE, SCHEMA, NO, YES];
 
 const INDENTED: Spelling = Spelling { layout: Layout::Indented(2), notation: Notation::Json, sorts_keys: false };
 const PYTHON: Spelling = Spelling { layout: Layout::Spaced, notation: Notation::Python, sorts_keys: false };

@@ -41,9 +41,9 @@ impl Limits {
         self.max_pass_rows
     }
 
-    /// The largest `max_context` whose passes have at most `rows` in every family.
-    pub fn max_context_within(rows: usize) -> usize {
-        rows / 2
+    /// The rows of the longest pass for each token of `max_context`.
+    pub fn prompts_a_pass(self) -> usize {
+        if self.max_pass_rows > self.per_question_context { 2 } else { 1 }
     }
 
     pub(super) fn check(self, blocks: &Blocks, mut asked: &[&Question]) -> core::result::Result<(), Refusal> {

@@ -14,7 +14,6 @@ mod tokens;
 mod writer;
 
 pub use chat::single_token_codes;
-pub use d3::template_texts;
 pub use intern::DECISION_MARKER;
 pub use lightning::{Calibration, Lightning};
 pub use limits::Limits;
@@ -200,6 +199,16 @@ impl Family {
             matches!(self.template, Template::Plain | Template::Header | Template::Chat | Template::ThinkingChat);
         !(is_d3s && is_one_level(question))
     }
+}
+
+/// d3's fixed texts and then the family's own longer ones, for building a vocabulary that covers them.
+pub fn template_texts(family: FamilyName) -> Vec<&'static str> {
+    let own = match family {
+        FamilyName::Intern => intern::TEXTS,
+        FamilyName::Clef | FamilyName::Tern => clef::TEXTS,
+        FamilyName::D3 | FamilyName::Lightning | FamilyName::Chat => &[],
+    };
+    [d3::TEXTS, own].concat()
 }
 
 fn is_one_level(question: &Question) -> bool {
