@@ -21,6 +21,8 @@ pub struct Case {
     name: &'static str,
     sizes: Sizes,
     format: Format,
+    /// So few that the memory is normed in two pieces.
+    panel_rows: usize,
     requests: [Request; 2],
 }
 
@@ -29,6 +31,7 @@ pub const SMALL: Case = Case {
     name: "small joint head in FP32",
     sizes: Sizes { hidden: 256, width: 128, evidence_layers: 1, field_layers: 1, heads: 2, feedforward: 384 },
     format: Format::F32,
+    panel_rows: 128,
     requests: [(259, &[2, 17, 1]), (23, &[3, 2])],
 };
 
@@ -37,6 +40,7 @@ pub const LARGE: Case = Case {
     name: "the joint head of Clef",
     sizes: Sizes { hidden: 4096, width: 1024, evidence_layers: 2, field_layers: 4, heads: 16, feedforward: 4096 },
     format: Format::Bf16,
+    panel_rows: 512,
     requests: [(2200, &[255, 2, 70]), (290, &[3; 70])],
 };
 
@@ -48,8 +52,8 @@ impl Case {
             Geometry { hidden: self.sizes.hidden, intermediate: 128, query_heads: heads, key_heads: heads, ..QWEN_27B };
         let backbone = random_model(geometry, &[LayerKind::Attention], Formats::BF16, VOCABULARY, 1, 1)?;
         let model = with_joint_head(backbone, self.sizes, self.format)?;
-        let rows = self.requests.iter().map(|(rows, _)| rows.next_multiple_of(64)).sum();
-        let mut bench = Bench::named(&cuda.narrowed_to(&model), self.name, &model, rows, report)?;
+        let rows = self.requests.iter().map(|(rows, _)| rows).sum();
+        let mut bench = Bench::named(&cuda.narrowed_to(&model), self.name, &model, [self.panel_rows, rows], report)?;
 
         let logits = bench.compare(&Script::Pass(pass(&self.requests)))?.logits;
         if at_start_up {

@@ -173,15 +173,21 @@ struct Bench<'a> {
 impl<'a> Bench<'a> {
     /// A pass of up to `rows` is one panel.
     fn new(cuda: &device::Cuda, case: &Case, model: &Model, rows: usize, report: &'a mut Report) -> Result<Self> {
-        Self::named(cuda, case.name, model, rows, report)
+        Self::named(cuda, case.name, model, [rows; 2], report)
     }
 
-    fn named(cuda: &device::Cuda, name: &str, model: &Model, rows: usize, report: &'a mut Report) -> Result<Self> {
+    fn named(
+        cuda: &device::Cuda,
+        name: &str,
+        model: &Model,
+        [panel_rows, rows]: [usize; 2],
+        report: &'a mut Report,
+    ) -> Result<Self> {
         let precision = cuda.precision;
         println!("{name}: {}, {} kernels", precision.name(), cuda.card.kernels_name(cuda.suite)?);
         let scratch = cuda.scratch_folder()?;
         let settings = Settings {
-            panel_rows: Some(rows),
+            panel_rows: Some(panel_rows),
             pack_bytes: POOL_BYTES,
             ..cuda.settings(rows, scratch.as_ref().map(|dir| dir.path()))
         };
