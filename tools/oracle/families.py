@@ -145,7 +145,10 @@ class Clef(Reference):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.maker = makers.joint_schema(self.is_tern)
-        self.output_rows = self.files.output_rows().to(self.device, self.dtype)
+
+    @functools.cached_property
+    def output_rows(self) -> Tensor:
+        return self.files.output_rows().to(self.device, self.dtype)
 
     def stored_head(self) -> tuple[Json, dict[str, Tensor]]:
         return self.files.json("joint_head_config.json"), load_file(self.files.folder / "joint_head.safetensors")

@@ -4,13 +4,17 @@ import contextlib
 import importlib
 import json
 import math
+import os
 import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import gpu_agreement
 import pytest
+import samples
 import torch
+from families import FAMILIES
 
 PEERS = Path(__file__).resolve().parent.parent / "peers"
 SMALL = {"vocab_size": 50, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 4}
@@ -107,3 +111,66 @@ def test_the_cpu_baseline_gives_both_sides_the_same_work(hunch, smollm2, tmp_pat
     (result,) = json.loads((tmp_path / "peer.json").read_text())["passes"]
     assert result["rows"] == 100
     assert result["difference"] <= 0.002
+
+
+@pytest.mark.parametrize(("like", "family"), [("d3-ultra", "d3"), ("d3-edge", "d3"), ("tern-35b-a3b", "tern")])
+def test_the_peer_captures_the_model_with_its_own_mask_and_head(tiny, replays, monkeypatch, like, family):
+    monkeypatch.syspath_prepend(PEERS)
+    peer = importlib.import_module("peer")
+    # In FP32, where a wrong mask stands out from the rounding.
+    monkeypatch.setattr(peer, "DTYPE", torch.float32)
+    found = peer.Peer(tiny(like), family, "cpu").measure(samples.SINGLE)
+
+    expected = FAMILIES[family](tiny(like)).probabilities(samples.SINGLE)
+    assert samples.largest_difference(found["probabilities"], expected) < 1e-5
+    assert (found["way"], found["attention"]) == ("graph", "FLASH_ATTENTION")
+    assert (found["experts_hit"] is not None) == (family == "tern")
+
+
+def run_script(script, hunch, tmp_path, *flags, env=None):
+    command = [sys.executable, script, "--hunch", hunch, "--device", "cpu", "--out", tmp_path / "out.json", *flags]
+    return subprocess.run(command, env=env).returncode, json.loads((tmp_path / "out.json").read_text())
+
+
+def test_side_by_side_goes_on_after_a_model_fails_and_leaves_no_checkpoint(hunch, tmp_path):
+    flags = ["--tiny", "--no-peer", "--scratch", tmp_path, "--rows", "300", "--models", "clef-flash", "d3-edge"]
+    status, report = run_script(PEERS / "side_by_side.py", hunch, tmp_path, *flags, "--", "--family", "d3")
+    assert status == 1 and "hunch did not start" in report["models"]["clef-flash"]["failed"]
+    assert [each["hunch"]["rows"] for each in report["models"]["d3-edge"]["passes"]] == [300]
+    assert [path.name for path in tmp_path.iterdir()] == ["out.json"]
+
+
+def test_a_checkpoint_waits_for_room_and_one_that_never_fits_is_refused(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(PEERS)
+    checkpoints = importlib.import_module("checkpoints")
+    monkeypatch.setattr(checkpoints, "room_in", lambda _: 10e9)
+    # It records which folders there are as it starts.
+    synth = ["sh", "-c", 'mkdir "$4" && ls "$4/.." >"$4/beside"', "synth"]
+    with checkpoints.Checkpoints(synth, {"a": 6e9, "b": 11e9, "c": 6e9}, tmp_path) as written:
+        with written.folder("a"), written.paused():
+            assert not written.written["c"].done()
+        with pytest.raises(RuntimeError, match="it takes 11 GB"), written.folder("b"):
+            pass
+        with written.folder("c") as folder:
+            assert (folder / "beside").read_text() == "c\n"
+
+
+def test_the_long_state_is_judged_by_the_peak_of_the_samples(hunch, tiny, tmp_path):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\ncase $* in *loop*) printf '9\\n5000\\n';; esac; echo 700")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    flags = ["--model", tiny("intern-decision-4b"), "--scratch", tmp_path, "--tokens", "10", "--cases", "nvfp4"]
+    status, report = run_script(PEERS / "long_state.py", hunch, tmp_path, *flags, env=env)
+    found = report["cases"]["nvfp4"]
+    assert (status, found["met"], found["peak_mib"], found["questions"]) == (1, False, 5000, 16)
+    assert found["server"]["requantize"] == "nvfp4"
+
+
+@pytest.mark.parametrize(("other", "agrees"), [([], True), (["--attention-mode", "causal"], False)])
+def test_two_devices_agree_only_if_they_answer_alike(hunch, tmp_path, monkeypatch, other, agrees):
+    monkeypatch.setattr(gpu_agreement, "REQUESTS", [samples.TICKET])
+    flags = ["--hunch", hunch, "--device", "cpu", "--models", "h2o-lightning-4b", "--weights", "bf16"]
+    monkeypatch.setattr(sys, "argv", ["", *flags, "--out", str(tmp_path / "out.json"), "--", *other])
+    assert gpu_agreement.main() == (not agrees)
+    (case,) = json.loads((tmp_path / "out.json").read_text())["cases"]
+    assert (case["largest_difference"] == 0) == agrees

@@ -23,6 +23,7 @@ from families import FAMILIES
 from prompts import Json
 from reference import text_model
 
+DTYPE = torch.bfloat16
 ATTENTION_KERNELS = (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION)
 # The families' masks are told to the attention modules, since a mask tensor rules out the fastest kernels.
 NO_MASKS = {"full_attention": None, "linear_attention": None}
@@ -43,7 +44,7 @@ AttentionInterface.register("state_first", state_first)
 
 def upload(stored: Tensor, device: str) -> Tensor:
     """In BF16, through pinned memory, which several threads can fill at once."""
-    loaded = torch.empty(stored.shape, dtype=torch.bfloat16, device=device)
+    loaded = torch.empty(stored.shape, dtype=DTYPE, device=device)
     for source, target in zip(stored.view(-1).split(STAGED_VALUES), loaded.view(-1).split(STAGED_VALUES), strict=True):
         target.copy_(source.pin_memory() if loaded.is_cuda else source)
     return loaded
@@ -63,7 +64,7 @@ def remembering(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 class Peer:
     def __init__(self, folder: Path, family: str, device: str) -> None:
-        self.reference = FAMILIES[family](folder, device, torch.bfloat16)
+        self.reference = FAMILIES[family](folder, device, DTYPE)
         files, mode = self.reference.files, self.reference.mode
         config = files.config("state_first" if mode == "prefix_bidir" else "sdpa")
         if hasattr(config, "num_experts"):
@@ -80,7 +81,7 @@ class Peer:
 
     def attention_ms(self, rows: int) -> dict[SDPBackend, float]:
         """One attention layer in each kernel that can run it in a graph."""
-        hidden = torch.randn(1, rows, self.model.config.hidden_size, device=self.model.device, dtype=torch.bfloat16)
+        hidden = torch.randn(1, rows, self.model.config.hidden_size, device=self.model.device, dtype=DTYPE)
         turns = self.model.rotary_emb(hidden, torch.arange(rows, device=hidden.device).expand(3, 1, -1))
         times = {}
         for kernel in ATTENTION_KERNELS:

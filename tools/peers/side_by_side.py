@@ -206,6 +206,7 @@ def main() -> int:
     parser.add_argument("--rows", type=int, nargs="+", default=[288, 4128])
     parser.add_argument("--no-peer", action="store_true", help="time hunch alone")
     parser.add_argument("--scratch", type=Path, default=Path("/dev/shm"), help="where the checkpoints are written")
+    parser.add_argument("--tokenizer", type=Path, help="a tokenizer.json for them, in place of a generated one")
     parser.add_argument("--tiny", action="store_true", help="tiny checkpoints, to try the script")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--out", type=Path, help="write the result here, as JSON")
@@ -217,6 +218,7 @@ def main() -> int:
             parser.error(f"there is no folder {folder}")
 
     synth = [arguments.hunch.absolute(), "synth", *["--tiny"] * arguments.tiny]
+    synth += ["--tokenizer", arguments.tokenizer] if arguments.tokenizer else []
     sizes = {name: 0 if arguments.tiny else MODELS[name].gigabytes * 1e9 for name in arguments.models}
     with Checkpoints(synth, sizes, arguments.scratch) as checkpoints:
         run = Run(arguments, checkpoints)
