@@ -22,7 +22,7 @@ MODEL = "intern-decision-4b"
 CASES = {"bf16": ([], 650, 8822), "nvfp4": (["--requantize", "nvfp4"], 500, 4000)}
 QUESTIONS = 16
 # Enough for the template and the questions in the tokenizer that `hunch synth` generates.
-OTHER_TOKENS = 2000
+OTHER_TOKENS = 1500
 SAMPLING_MS = 20
 
 
