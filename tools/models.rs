@@ -63,7 +63,7 @@ pub fn run(args: Args) -> Result<()> {
 fn need(machine: &Machine, entry: &Entry, max_context: Option<NonZeroUsize>) -> Result<Need> {
     let (model, family) = synth::outline(entry.name)?;
     let limits = Limits::new(&family, max_context.map(|tokens| tokens.get().min(family.context_tokens)))?;
-    machine.need(&model, limits.max_pass_rows().max(warmup::MOST_PASS_ROWS))
+    machine.need(&model, limits.max_pass_rows.max(warmup::MOST_PASS_ROWS))
 }
 
 fn cells(Need { bytes, fit }: Need) -> (String, String) {

@@ -70,7 +70,7 @@ impl Cold {
         };
 
         let limits = Limits::new(&opening.family, args.max_context)?;
-        let max_pass_rows = limits.max_pass_rows().max(warmup::MOST_PASS_ROWS);
+        let max_pass_rows = limits.max_pass_rows.max(warmup::MOST_PASS_ROWS);
         if let Device::Cuda(cuda) = &mut device {
             cuda.prompts_a_pass = limits.prompts_a_pass();
         }

@@ -312,6 +312,6 @@ fn every_tiny_model_loads_as_its_family_with_the_limits_of_its_outline() {
         let family = hunch_checkpoint::Checkpoint::open(dir.path()).unwrap().family;
         assert!(like.starts_with(family.name()) || matches!(tiny(like).layout, Layout::Chat), "{like}");
         let [real, outlined] = [family, outline(like).unwrap().1].map(|family| Limits::new(&family, None).unwrap());
-        assert_eq!(real.max_pass_rows(), outlined.max_pass_rows(), "{like}");
+        assert_eq!(real.max_pass_rows, outlined.max_pass_rows, "{like}");
     }
 }

@@ -22,11 +22,13 @@ struct Flags {
     max_context: usize,
     #[arg(long, default_value_t = 0)]
     pack_mib: u64,
+    #[arg(long, default_value_t = 2)]
+    prompts_a_pass: usize,
 }
 
 /// And the longest pass of a model that shares the state.
 fn h100(flags: &str) -> Result<(Cuda, usize)> {
-    let Flags { device, max_context, pack_mib } =
+    let Flags { device, max_context, pack_mib, prompts_a_pass } =
         Flags::try_parse_from(["hunch"].into_iter().chain(flags.split_whitespace()))?;
     let card = Card {
         ordinal: 0,
@@ -37,7 +39,8 @@ fn h100(flags: &str) -> Result<(Cuda, usize)> {
         integrated: false,
         cuda_version: 13_000,
     };
-    Ok((Cuda::new(&card, &DeviceArgs { pack_bytes: pack_mib * MIB, ..device }, None)?, 2 * max_context))
+    let cuda = Cuda::new(&card, &DeviceArgs { pack_bytes: pack_mib * MIB, ..device }, None)?;
+    Ok((Cuda { prompts_a_pass, ..cuda }, prompts_a_pass * max_context))
 }
 
 fn on_an_h100(model: &Model, flags: &str, free_bytes: u64) -> Result<MemoryPlan> {
@@ -120,6 +123,7 @@ fn every_remedy_fits_and_is_the_last_that_does() {
         ("--memory-budget 18GiB --max-context 131072 --kernels sm121-twin", "78GiB"),
         ("--memory-budget 15GB --max-context 131072", "16GiB"),
         ("--max-context 131072 --precision exact", "17GiB"),
+        ("--max-context 262144 --prompts-a-pass 1", "17GiB"),
     ] {
         let fits = |more: &str| on_an_h100(&model, &format!("{flags} {more}"), size::parse(free).unwrap());
         let refusal = fits("").unwrap_err().to_string();

@@ -37,10 +37,6 @@ impl Limits {
         })
     }
 
-    pub fn max_pass_rows(self) -> usize {
-        self.max_pass_rows
-    }
-
     /// The rows of the longest pass for each token of `max_context`.
     pub fn prompts_a_pass(self) -> usize {
         if self.max_pass_rows > self.per_question_context { 2 } else { 1 }

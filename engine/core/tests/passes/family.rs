@@ -118,7 +118,7 @@ fn repeated_states_are_spread_over_passes_that_fit() {
     let limits = Limits { per_question_context: 400, per_request_context: 750, max_pass_rows: 750 };
     let (whole, spread) = (prompt(&family, &request, ROOMY).unwrap(), prompt(&family, &request, limits).unwrap());
     assert_eq!(spread.passes.iter().map(|pass| pass.reads().len()).collect::<Vec<_>>(), [2, 1]);
-    assert!(spread.passes.iter().all(|pass| pass.tokens().len() <= limits.max_pass_rows()));
+    assert!(spread.passes.iter().all(|pass| pass.tokens().len() <= limits.max_pass_rows));
     assert_eq!((prompts(&spread.passes), spread.input_tokens), (prompts(&whole.passes), whole.input_tokens));
 }
 
