@@ -83,6 +83,16 @@ struct Sm90Gemm {
         barrier_arrive(ring.full()), barrier_arrive(ring.full());
     }
 
+    struct BoxRows {
+        int row, rows;
+    };
+
+    // A box needs a row, so one that lies past the end reads the last. Its sums are never stored.
+    INLINE BoxRows box_rows(int row, int most) const {
+        row = min(row, p.end_row - 1);
+        return {row, min(p.end_row - row, most)};
+    }
+
     // Of a pair, each block fetches half of the rows for both.
     INLINE void fetch_stage(Stages ring, int first_row, int stage) const {
         constexpr int HALF = ROWS / 2;
@@ -90,11 +100,11 @@ struct Sm90Gemm {
         byte* const to = weights_in(ring) + WEIGHT_BYTES + own * HALF * 128;
         const int row = first_row + own * HALF;
         if constexpr (PLAIN) {
-            const auto rows = [&](int from) { return min(max(p.end_row - from, 0), HALF); };
             const int column = stage * STAGE_INPUTS;
-            if (p.paired) return load_box_to_pair<HALF>(to, p.plain, column, row, rows(row), ring.full());
-            load_box<HALF>(to, p.plain, column, row, rows(row), ring.full());
-            load_box<HALF>(to + HALF * 128, p.plain, column, row + HALF, rows(row + HALF), ring.full());
+            const BoxRows first = box_rows(row, HALF), second = box_rows(row + HALF, HALF);
+            if (p.paired) return load_box_to_pair<HALF>(to, p.plain, column, first.row, first.rows, ring.full());
+            load_box<HALF>(to, p.plain, column, first.row, first.rows, ring.full());
+            load_box<HALF>(to + HALF * 128, p.plain, column, second.row, second.rows, ring.full());
         } else {
             // The last tile runs past the rows, into values whose sums are never stored.
             const byte* const from = p.activations + (quantized_stage_offset(stage, p.rows) + row * 128);
@@ -273,7 +283,7 @@ struct Sm90Gemm {
 
     INLINE void fetch_residual(TilePlace at, int part, int group) const {
         if (threadIdx.x % GROUP_THREADS != 0) return;
-        const int row = at.rows + part * N, rows = min(max(p.end_row - row, 0), N);
+        const auto [row, rows] = box_rows(at.rows + part * N, N);
         await_boxes<0>();
         barrier_arrive_expecting(residual_barrier(group), RESULT_BYTES);
         load_box<N>(results_of(group), p.out, at.features * TILE_FEATURES + 64 * group, row, rows,

@@ -2,6 +2,7 @@
 //
 // The map (engine/cuda/src/driver/boxes.rs) sees the matrix through a sliding window of one box's rows, so that a
 // box can be cut short at any row: the rows past `rows` fall outside the window, and read as zeros or are not written.
+// A box has at least one row: an empty load faults unless the window's start, before the matrix, happens to be mapped.
 #pragma once
 
 #include <atoms/kernel.cuh>

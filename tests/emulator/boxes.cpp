@@ -6,6 +6,7 @@ int machine::move_box(Move move, unsigned char* shared, const TensorMap& map, in
     const uint32_t row_bytes = 2 * map.box[0];
     if (row_bytes != map.swizzle_bytes || map.box[2] != 1) fault("only boxes of whole swizzled rows have a twin");
     if (column < 0 || window_row < 0 || window < 0) fault("a box starts before its tensor");
+    if (uint64_t(window_row) >= map.sizes[1]) fault("a box has no row");
     check_shared(shared, map.box[1] * row_bytes, 8 * row_bytes);
     for (uint32_t at = 0; at < map.box[1] * row_bytes; at += 16) {
         const uint64_t x = column + at % row_bytes / 2, y = window_row + at / row_bytes;
