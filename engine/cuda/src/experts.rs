@@ -42,10 +42,10 @@ pub fn scratch_bytes(g: &Geometry, rows: usize) -> usize {
     g.experts.map_or(0, |routing| buffer_bytes(g, routing, rows).iter().sum())
 }
 
-/// Into [`TILE_ROWS`]: the shortest tile that holds half as many rows again as an expert gets on average.
+/// Into [`TILE_ROWS`]: the shortest tile if it holds half as many rows again as an expert gets on average, and else the
+/// next. The longest leaves too many rows empty.
 fn choose_tile(routing: Routing, rows: usize) -> usize {
-    let wanted = 3 * rows * routing.chosen / (2 * routing.experts);
-    TILE_ROWS.iter().position(|&tile_rows| tile_rows >= wanted).unwrap_or(TILE_ROWS.len() - 1)
+    usize::from(3 * rows * routing.chosen > 2 * routing.experts * TILE_ROWS[0])
 }
 
 impl Cuda {
