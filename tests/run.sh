@@ -10,9 +10,9 @@ source tools/deploy/setup.sh
 source tests/tools.sh
 
 # `build` leaves the binary that the steps in Python use.
-all_steps=(format build tests cubins oracle readme no_std clippy clients scripts aarch64 load)
-# `cubins`, `oracle` and `readme` keep one core busy, so a whole run gives the other to these.
-second_lane=(no_std clippy clients)
+all_steps=(format build tests cubins no_std clippy clients scripts aarch64 oracle readme load)
+# It keeps one core busy for minutes, so a whole run starts it after `build`, and only waits for it in its turn.
+early_step=oracle
 
 target_dir=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 binary=$target_dir/release/hunch
@@ -126,7 +126,7 @@ check_platform
 ensure_full_toolchain
 # For every step alike: cargo compiles bindgen again when it changes.
 LIBCLANG_PATH=$(libclang)
-export LIBCLANG_PATH
+export LIBCLANG_PATH RUSTC_WRAPPER=${RUSTC_WRAPPER-$PWD/tests/rustc.sh}
 
 is_whole_run=$(($# == 0))
 logs=$(mktemp -d)
@@ -165,21 +165,24 @@ run_step() {
     echo "== $1 $outcome in $((SECONDS - started)) s"
 }
 
-run_second_lane() {
-    for step in "${second_lane[@]}"; do run_step "$step"; done
-    touch "$logs/lane-finished"
+run_early_step() {
+    run_step "$early_step"
+    touch "$logs/early-finished"
 }
 
-((!is_whole_run)) || in_background head-start head_start
+((!is_whole_run)) || { in_background head-start head_start && head_start_id=$!; }
 for step in "${steps[@]}"; do
     if ((is_whole_run)); then
-        [[ $step != cubins ]] || in_background lane run_second_lane
-        [[ " ${second_lane[*]} " != *" $step "* ]] || continue
-        if [[ $step == scripts ]]; then
+        case $step in
+        tests) in_background early run_early_step ;;
+        scripts) wait "$head_start_id" || true ;;
+        "$early_step")
             wait
-            cat "$logs/lane"
-            [[ -e $logs/lane-finished ]] || printf '%s\n' "${second_lane[@]}" >>"$logs/failed"
-        fi
+            cat "$logs/early"
+            [[ -e $logs/early-finished ]] || echo "$early_step" >>"$logs/failed"
+            continue
+            ;;
+        esac
     fi
     run_step "$step"
     [[ $step != build || $status == 0 ]] || break
