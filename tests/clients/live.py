@@ -5,14 +5,16 @@ import http.client
 import json
 import os
 import re
-import signal
-import subprocess
+import sys
 import urllib.parse
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from email.message import Message
 from pathlib import Path
 from typing import Any
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tools/load"))
+from serving import LOOPBACK, launched
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -68,18 +70,9 @@ class Server:
 
 @contextlib.contextmanager
 def serving(command: Sequence[str | Path]) -> Iterator[Server]:
-    """Runs a command that ends in `hunch serve`, on a free port, from when it is ready."""
-    env = {**os.environ, "HUNCH_HOST": "127.0.0.1", "HUNCH_PORT": "0"}
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
-        assert process.stdout
-        try:
-            printed = process.stdout.readline() + process.stdout.readline()
-            found = re.match(r"listening on (http://127\.0\.0\.1:\d+)\nready", printed)
-            assert found, f"{command} printed {printed!r}"
-            yield Server(found[1])
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+    """Runs a command that is or becomes `hunch serve`, on a free port, from when it is ready."""
+    with launched(command, os.environ) as (_, port):
+        yield Server(f"http://{LOOPBACK}:{port}")
 
 
 def documented(heading: str) -> list[str]:

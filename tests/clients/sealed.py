@@ -36,7 +36,7 @@ def seal() -> None:
 def main() -> None:
     command, requests = json.load(sys.stdin)
     seal()
-    with serving(["sh", "-c", command]) as server:
+    with serving(["sh", "-c", f"exec {command}"]) as server:
         replies = [server.post(request) for request in requests]
     json.dump([[reply.status, reply.json] for reply in replies], sys.stdout)
 

@@ -1,5 +1,6 @@
 """A `hunch serve` of our own on loopback, and a client for it."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -7,10 +8,10 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 LOOPBACK = "127.0.0.1"
 TIMEOUT_SECONDS = 60
@@ -78,39 +79,49 @@ class Client:
         return self.expect("PUT", f"/v1/knowledge/{name}", json.dumps({"text": text}).encode())
 
 
+@contextlib.contextmanager
+def launched(
+    command: Sequence[str | Path], env: Mapping[str, str], port: int = 0, log: IO[bytes] | None = None
+) -> Iterator[tuple[subprocess.Popen[str], int]]:
+    """Runs a command that is or becomes `hunch serve`, on loopback. Gives its process and port once it is ready."""
+    env = {**env, "HUNCH_HOST": LOOPBACK, "HUNCH_PORT": str(port)}
+    with subprocess.Popen(
+        command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, text=True
+    ) as process:
+        try:
+            assert process.stdout
+            printed = process.stdout.readline() + process.stdout.readline()
+            found = re.match(rf"listening on http://{re.escape(LOOPBACK)}:(\d+)\nready", printed)
+            if not found:
+                raise RuntimeError(f"hunch did not start:\n{last_words(log) if log else printed}")
+            yield process, int(found[1])
+        finally:
+            process.kill()
+
+
+def last_words(log: IO[bytes]) -> str:
+    return "\n".join(Path(log.name).read_text(errors="replace").splitlines()[-10:])
+
+
 class Server:
     """Ready when it is made. The caller's HUNCH_* variables do not reach it, so its flags say all there is."""
 
     def __init__(self, binary: Path, model: Path, flags: Sequence[str] = (), port: int = 0) -> None:
-        self.log = tempfile.NamedTemporaryFile(prefix="hunch-", suffix=".log")
-        self.process = subprocess.Popen(
-            [binary.absolute(), "serve", "--host", LOOPBACK, "--port", str(port), "--model", model.absolute(), *flags],
-            env={name: value for name, value in os.environ.items() if not name.startswith("HUNCH_")},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=self.log,
-            text=True,
-        )
-        assert self.process.stdout
-        try:
-            listening, ready = self.process.stdout.readline(), self.process.stdout.readline()
-            if not ready.startswith("ready"):
-                raise RuntimeError(f"hunch did not start:\n{self.last_words()}")
-            self.port = int(listening.rsplit(":", 1)[1])
-        except BaseException:
-            self.__exit__()
-            raise
+        command: list[str | Path] = [binary.absolute(), "serve", "--model", model.absolute(), *flags]
+        env = {name: value for name, value in os.environ.items() if not name.startswith("HUNCH_")}
+        with contextlib.ExitStack() as held:
+            self.log = held.enter_context(tempfile.NamedTemporaryFile(prefix="hunch-", suffix=".log"))
+            self.process, self.port = held.enter_context(launched(command, env, port, self.log))
+            self.held = held.pop_all()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.process.kill()
-        self.process.communicate()
-        self.log.close()
+        self.held.close()
 
     def last_words(self) -> str:
-        return "\n".join(Path(self.log.name).read_text(errors="replace").splitlines()[-10:])
+        return last_words(self.log)
 
     def get(self, path: str) -> bytes:
         with Client(self.port) as client:
