@@ -31,6 +31,8 @@ MODELS = {
     "qwen3.5-4b": [],
 }
 FORMATS = {"bf16": [], "fp8": ["--requantize", "fp8"], "nvfp4": ["--requantize", "nvfp4"]}
+# Rounded activations hide a small fault in their noise, so requantized weights are compared without them too.
+FORMATS |= {f"{name}-exact": [*flags, "--precision", "exact"] for name, flags in FORMATS.items() if flags}
 # By the precision that the GPU runs. docs/testing.md has the reasons.
 TOLERANCES = {"exact": 0.02, "w4a8": 0.1, "w4a4": 0.2}
 REQUESTS = [TICKET, SINGLE, LONG, MANY]
@@ -53,7 +55,8 @@ def compare(arguments: argparse.Namespace, scratch: Path, model: str, weights: s
         # The cases share the card, which slows each one's start-up check.
         on_card = ["--device", arguments.device, "--kernel-check-seconds", "120", *arguments.flags]
         info, gpu = answers(hunch, folder, [*flags, *on_card])
-        _, cpu = answers(hunch, folder, [*flags, "--device", "cpu", "--threads", "2", "--precision", info["precision"]])
+        precision = [] if "--precision" in flags else ["--precision", info["precision"]]
+        _, cpu = answers(hunch, folder, [*flags, *precision, "--device", "cpu", "--threads", "2"])
     except Exception as error:
         return found | {"failed": f"{type(error).__name__}: {error}"}
     fallback = (info["kernel_check"] or {}).get("fell_back_from")
@@ -94,7 +97,7 @@ def main() -> int:
             said = found.get("failed") or outcome.format(**found)
             print(
                 "ok  " if found["agrees"] else "FAIL",
-                f"{found['model']:24}{found['weights']:5}",
+                f"{found['model']:24}{found['weights']:11}",
                 said,
                 fallback,
                 flush=True,

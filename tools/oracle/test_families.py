@@ -69,6 +69,12 @@ def test_the_probabilities_agree(answered, difference, case):
     assert sum(unsure) > len(unsure) / 2
 
 
+@pytest.mark.parametrize("case", ["h2o-v1.2.1"])
+def test_leaving_out_the_floor_fails(reference, difference):
+    reference.serving["noul_floor"] = 0
+    assert difference(LONG) > TOLERANCE
+
+
 def test_the_tiny_edge_has_irregular_layers(tiny):
     kinds = FAMILIES["d3"](tiny("d3-edge")).files.config("sdpa").layer_types
     attends = [index for index, kind in enumerate(kinds) if kind == "full_attention"]

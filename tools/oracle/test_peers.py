@@ -5,6 +5,7 @@ import importlib
 import json
 import math
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -105,9 +106,10 @@ def test_what_nvidia_smi_does_not_know_is_left_out(libraries, monkeypatch, tmp_p
     assert libraries.card_state() == {"sm_mhz": 1410, "memory_mhz": 2619, "watts": 698.25, "celsius": 61}
 
 
-def test_the_cpu_baseline_gives_both_sides_the_same_work(hunch, smollm2, tmp_path):
+def test_the_cpu_baseline_gives_both_sides_the_same_work(hunch, smollm2, tmp_path, monkeypatch):
     flags = ["--hunch", hunch, "--threads", "1", "--rows", "100", "--repeats", "1", "--out", tmp_path / "peer.json"]
-    subprocess.run([sys.executable, PEERS / "cpu.py", smollm2, *flags], check=True)
+    monkeypatch.setattr(sys, "argv", ["", *map(str, [smollm2, *flags])])
+    runpy.run_path(str(PEERS / "cpu.py"), run_name="__main__")
     (result,) = json.loads((tmp_path / "peer.json").read_text())["passes"]
     assert result["rows"] == 100
     assert result["difference"] <= 0.002
