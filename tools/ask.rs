@@ -1,7 +1,7 @@
 //! `hunch ask`: requests to answers, with no server. Each request gets one line, the body that the server would send.
 
 use crate::engine::{Engine, EngineArgs};
-use crate::records::{Record, Records};
+use crate::input::records::{Record, Records};
 use anyhow::{Context, Result, bail};
 use hunch_core::json::{ParseError, Value};
 use hunch_core::refusal::Refusal;

@@ -1,6 +1,6 @@
 //! Labelled items in JevBench's format, and the request that each becomes.
 
-use crate::records::{Record, Records};
+use crate::input::records::{Record, Records};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use hunch_core::json::Value;
 use hunch_core::request::{Kind, Request};
