@@ -5,12 +5,14 @@ mod bench;
 mod catalogue;
 mod device;
 mod engine;
+mod eval;
 mod family;
 mod fetch;
 mod input;
 mod kernels;
 mod models;
 mod phases;
+mod receipt;
 mod remembering;
 mod selftest;
 mod serve;
@@ -40,6 +42,8 @@ enum Command {
     Serve(serve::Args),
     /// Answers a request, or JSON Lines of them, with no server
     Ask(ask::Args),
+    /// Scores a model or a server on labelled rows, and writes a receipt
+    Eval(eval::Args),
     /// Measures accuracy and latency on JevBench, and writes a receipt
     Bench(bench::Args),
     /// Downloads a model, replaces its damaged files, and prints its folder
@@ -66,6 +70,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Serve(args) => serve::run(args),
         Command::Ask(args) => ask::run(args),
+        Command::Eval(args) => eval::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Fetch(args) => fetch::run(args),
         Command::Verify(args) => verify::run(args),

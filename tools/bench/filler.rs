@@ -1,8 +1,9 @@
 //! Prompts of an exact length that mean nothing, for timing: JevBench's real lengths, or any other.
 
 use super::client::Client;
-use super::items::Item;
 use crate::engine::Engine;
+use crate::eval::session::request;
+use crate::input::labelled::{Asked, Case, QUESTION};
 use anyhow::{Context, Result, anyhow, ensure};
 use hunch_core::family::Prompt;
 use hunch_core::json::Value;
@@ -41,7 +42,7 @@ pub struct Filler {
 
 impl Filler {
     pub fn measure(client: &Client, model: &str) -> Result<Filler> {
-        let reply = client.ask(&item(String::new(), 1).request(model)).0?;
+        let reply = client.ask(&request(&item(1), model)).0?;
         ensure!(reply.status == 200, "the server refused a short request: {}", reply.complaint());
         Ok(Filler { min_tokens: reply.input_tokens().context("the server does not count input tokens")? })
     }
@@ -49,33 +50,40 @@ impl Filler {
     /// The prompt that `engine` would be sent for `tokens`.
     pub fn prompt(engine: &Engine, tokens: usize) -> Result<Prompt> {
         let model = &engine.info().model;
-        let prompt = |item: Item| {
-            let request = Request::parse(item.request(model).to_string().as_bytes(), model);
+        let prompt = |item: Case| {
+            let request = Request::parse(request(&item, model).to_string().as_bytes(), model);
             request.and_then(|request| engine.prepare(&request)).map_err(|refusal| anyhow!("{refusal}"))
         };
-        prompt(Filler { min_tokens: prompt(item(String::new(), 1))?.input_tokens }.item(String::new(), tokens))
+        prompt(Filler { min_tokens: prompt(item(1))?.input_tokens }.item(tokens))
     }
 
     /// A prompt of `tokens`, or of `min_tokens` if that is more.
-    pub fn item(&self, id: String, tokens: usize) -> Item {
-        item(id, 1 + tokens.saturating_sub(self.min_tokens))
+    pub fn item(&self, tokens: usize) -> Case {
+        item(1 + tokens.saturating_sub(self.min_tokens))
     }
 
-    pub fn jevbench(&self) -> Vec<Item> {
+    pub fn jevbench(&self) -> Vec<Case> {
         let mut items = Vec::new();
         for (tier, lengths) in jevbench_tokens() {
-            items.extend((1..).zip(lengths).map(|(number, tokens)| self.item(format!("{tier}-{number}"), tokens)));
+            let item =
+                |(number, tokens)| Case { id: format!("{tier}-{number}"), set: tier.into(), ..self.item(tokens) };
+            items.extend((1..).zip(lengths).map(item));
         }
         items
     }
 }
 
 /// The question is as short as can be, so that the whole prompt fits the sweep's smallest pass.
-fn item(id: String, state_tokens: usize) -> Item {
+fn item(state_tokens: usize) -> Case {
     let criteria = Value::object([("false", "0".into()), ("true", "1".into())]);
     let question = Value::object([("type", "noul".into()), ("instructions", "?".into()), ("criteria", criteria)]);
     let labels = vec!["no".into(), "yes".into()];
-    Item { id, family: None, group: None, state: Value::String(state(state_tokens)), question, labels, expected: None }
+    let questions = vec![Asked { name: QUESTION.into(), kind: "noul".into(), labels, expected: None }];
+    let body = Value::object([
+        ("state", Value::String(state(state_tokens))),
+        ("questions", Value::object([(QUESTION, question)])),
+    ]);
+    Case { id: String::new(), set: String::new(), family: None, group: None, body, questions }
 }
 
 /// Letters between digits. The tokenizers split at every digit, so each character is one token, and digits at both
@@ -96,7 +104,7 @@ pub fn state(tokens: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::metrics::quantile;
+    use crate::receipt::quantile;
 
     #[test]
     fn the_lengths_have_the_published_total_and_tail() {

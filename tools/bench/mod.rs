@@ -1,33 +1,30 @@
 //! `hunch bench`: JevBench's items over HTTP, a sweep of pass time by rows, and a receipt of both.
 
 mod ceilings;
-mod client;
 mod filler;
 mod gemms;
-mod items;
-mod jevbench;
 mod kernels;
-mod metrics;
 mod profile;
-mod receipt;
 mod report;
-mod run;
 mod scaling;
 mod sweep;
 mod target;
-mod workload;
 
+use crate::eval::session::{Rules, Session};
+use crate::eval::workload::Workload;
+use crate::eval::{self, client};
+use crate::input::labelled::TableArgs;
+use crate::receipt::{self, Destination, Receipt};
 use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use filler::Filler;
-use receipt::{Folder, Receipt};
+use serde::Serialize;
 use std::path::PathBuf;
 use target::Target;
-use workload::Workload;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file of items in JevBench's format; may be repeated [default: the 231 public items, fetched at their pin]
+    /// A file of labelled rows, as for `hunch eval`; may be repeated [default: the 231 public items, fetched at their pin]
     #[arg(long, env = "HUNCH_ITEMS", value_name = "FILE", num_args = 1..)]
     items: Vec<PathBuf>,
     /// Download nothing: random weights in d3-ultra-nvfp4's format, written under TMPDIR, unless --model or --url is
@@ -53,44 +50,69 @@ pub struct Args {
     #[arg(long, env = "HUNCH_COMMIT")]
     commit: Option<String>,
     #[command(flatten)]
+    table: TableArgs,
+    #[command(flatten)]
     target: target::Args,
+}
+
+/// The fields that only this command's receipts have.
+#[derive(Default, Serialize)]
+struct Timings {
+    sweep: Vec<sweep::Point>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    scaling: Vec<scaling::Point>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ceilings: Option<ceilings::Ceilings>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    profile: Vec<profile::Profile>,
 }
 
 pub fn run(args: Args) -> Result<()> {
     // Whatever can fail quickly comes before the model.
     let workload = match (&args.items[..], args.synthetic) {
         ([], true) => None,
-        ([], false) => Some(Workload::fetch(args.target.cache_root())?),
-        (files, _) => Some(Workload::read(files)?),
+        ([], false) => Some(Workload::fetch(args.target.server.cache_root())?),
+        (files, _) => Some(Workload::read(files, &args.table)?),
     };
-    let results = Folder::new(&args.results)?;
-    let Target { client, server, own } = Target::reach(args.target, args.synthetic, args.tiny, &args.sweep.0)?;
+    measure(args, workload)
+}
+
+/// With no workload, the items are filler.
+fn measure(args: Args, workload: Option<Workload>) -> Result<()> {
+    let results = Destination::folder(&args.results)?;
+    let (target, own) = target::reach(&args.target, args.synthetic, args.tiny, &args.sweep.0)?;
+    let Target { client, server } = target.require_hunch()?;
+    let session = Session::new(client, &server, args.target.server.max_questions(), Rules::Harness);
+    let Session { client, model, .. } = &session;
 
     let workload = match workload {
         Some(workload) => workload,
-        None => Workload::synthetic(&Filler::measure(&client, &server.model)?),
+        None => Workload::synthetic(Filler::measure(client, model)?.jevbench()),
     };
-    let items = &workload.items[..workload.items.len().min(args.limit.unwrap_or(usize::MAX))];
-    println!("{}", report::heading(&server, &workload));
-    let (rows, outcome) = run::run(&client, &server.model, items);
-    let mut receipt = Receipt::new(&server, args.commit, &workload, rows);
+    let cases = workload.first(args.limit);
+    println!("{}", eval::report::heading(&server, &workload));
+    eval::interrupt::catch();
+    let (answered, outcome) = eval::run::run(&session, cases);
+    let rows = eval::run::rows(cases, &answered);
+    let mut receipt = Receipt::new(receipt::BENCH, &server, args.commit, &workload, rows, Timings::default())?;
+    receipt.max_questions = session.max_questions();
     let is_on_own_gpu = own.is_some() && !server.info["driver"].is_null();
     if let Some(measured) = own {
-        (receipt.ceilings, receipt.profile) = (measured.ceilings, measured.profile);
+        (receipt.own.ceilings, receipt.own.profile) = (measured.ceilings, measured.profile);
     }
     println!("{}", report::items(&receipt));
 
     // A run that fails midway still leaves its receipt.
     let outcome = outcome.and_then(|()| {
-        sweep::run(&client, &server, args.sweep, |point| {
-            println!("{}", report::point(&point, receipt.sweep.is_empty()));
-            receipt.sweep.push(point);
+        sweep::run(client, &server, args.sweep, |point| {
+            println!("{}", report::point(&point, receipt.own.sweep.is_empty()));
+            receipt.own.sweep.push(point);
         })
     });
     let outcome = outcome.and_then(|()| {
-        scaling::run(&client, &server.model, &args.scaling, is_on_own_gpu, |point| {
-            println!("{}", report::scaling(&point, receipt.scaling.is_empty()));
-            receipt.scaling.push(point);
+        scaling::run(client, model, &args.scaling, is_on_own_gpu, |point| {
+            println!("{}", report::scaling(&point, receipt.own.scaling.is_empty()));
+            receipt.own.scaling.push(point);
         })
     });
     println!("\nreceipt: {}", results.publish(&receipt, &server)?.display());

@@ -1,10 +1,9 @@
 //! What a run prints: its figures beside those published for a DGX Spark.
 
-use super::receipt::{Receipt, Summary};
-use super::scaling;
 use super::sweep::Point;
-use super::target::Server;
-use super::workload::{Kind, Workload};
+use super::{Timings, scaling};
+use crate::eval::report::accuracy;
+use crate::receipt::{Receipt, Summary};
 
 /// d3-ultra on JevBench's 231 public items on one DGX Spark, as published by github.com/Enntity/sparkscore:
 /// the engine, items right, Brier, ECE, and p50 and p95 in ms.
@@ -17,20 +16,6 @@ const PUBLISHED: [(&str, usize, f64, f64, f64, f64); 3] = [
 /// SparkScore W4A4's published time for one pass on the same machine: rows, ms.
 const PUBLISHED_PASSES: [(usize, usize); 4] = [(96, 101), (288, 139), (1056, 372), (4128, 1579)];
 
-pub fn heading(server: &Server, workload: &Workload) -> String {
-    let files = workload.files.iter().map(|file| match file.jevbench_tier {
-        Some(tier) => format!("JevBench's {tier} tier"),
-        None => file.name.clone(),
-    });
-    let source = match workload.kind {
-        Kind::Jevbench => "JevBench's public set".into(),
-        Kind::Synthetic => "filler of JevBench's lengths".into(),
-        Kind::Items => files.collect::<Vec<_>>().join(", "),
-    };
-    let Server { model, card, precision, .. } = server;
-    format!("model: {model} on {card} ({precision})\nitems: {}, {source}", workload.items.len())
-}
-
 fn line(name: &str, [accuracy, brier, ece, p50, p95]: [&str; 5]) -> String {
     format!("{name:<22}{accuracy:>16}{brier:>8}{ece:>8}{p50:>10}{p95:>10}\n")
 }
@@ -41,14 +26,14 @@ fn figures(
     scores: [Option<f64>; 2],
     times_ms: [Option<f64>; 2],
 ) -> String {
-    let accuracy = right_of.map(|(right, of)| format!("{right}/{of} {:.1}%", 100.0 * right as f64 / of as f64));
+    let accuracy = right_of.map(|(right, of)| accuracy(right, of));
     let [brier, ece] = scores.map(|score| score.map(|score| format!("{score:.3}")));
     let [p50, p95] = times_ms.map(|time| time.map(|time| format!("{time:.1}")));
     line(name, [&accuracy, &brier, &ece, &p50, &p95].map(|cell| cell.as_deref().unwrap_or("-")))
 }
 
-pub fn items(receipt: &Receipt) -> String {
-    let Summary { items, attempted, valid, p50_ms, p95_ms, quality } = &receipt.summary;
+pub fn items(receipt: &Receipt<Timings>) -> String {
+    let Summary { items, attempted, valid, p50_ms, p95_ms, quality, .. } = &receipt.summary;
     let mut text = format!("\n{}", line("", ["accuracy", "Brier", "ECE", "p50 ms", "p95 ms"]));
     let right_of = quality.as_ref().map(|quality| (quality.right, quality.scored));
     let scores = quality.as_ref().map_or([None; 2], |quality| [quality.brier, quality.ece]);

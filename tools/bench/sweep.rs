@@ -4,6 +4,7 @@
 use super::client::{Client, median_ms};
 use super::filler::Filler;
 use super::target::Server;
+use crate::eval::session;
 use anyhow::{Context, Result};
 use serde::Serialize;
 use std::time::{Duration, Instant};
@@ -43,7 +44,7 @@ pub struct Point {
 
 /// Hands over each point as it is measured.
 pub fn run(client: &Client, server: &Server, sizes: Rows, mut on_point: impl FnMut(Point)) -> Result<()> {
-    let context = server.per_question_context;
+    let context = server.per_question_context.unwrap_or(usize::MAX);
     let (within, beyond): (Vec<_>, Vec<_>) = sizes.0.into_iter().partition(|&rows| rows <= context);
     if !beyond.is_empty() {
         eprintln!("warning: the server takes at most {context} tokens, so the sweep leaves out {beyond:?}.");
@@ -51,9 +52,9 @@ pub fn run(client: &Client, server: &Server, sizes: Rows, mut on_point: impl FnM
     if within.is_empty() {
         return Ok(());
     }
-    let filler = Filler::measure(client, &server.model)?;
+    let filler = Filler::measure(client, &server.model_name)?;
     for rows in within {
-        let point = measure(client, &server.model, &filler, rows);
+        let point = measure(client, &server.model_name, &filler, rows);
         on_point(point.with_context(|| format!("the pass of {rows} rows failed"))?);
     }
     Ok(())
@@ -61,8 +62,8 @@ pub fn run(client: &Client, server: &Server, sizes: Rows, mut on_point: impl FnM
 
 /// Times passes of `rows`, after one that is not counted.
 fn measure(client: &Client, model: &str, filler: &Filler, rows: usize) -> Result<Point> {
-    let request = filler.item(String::new(), rows).request(model);
-    let clients = [client, &client.kept_open()?];
+    let request = session::request(&filler.item(rows), model);
+    let clients = [client, &client.kept_open()];
     let (asked, rows) = (rows, clients[1].time(&request)?.rows);
     if rows != asked {
         eprintln!("warning: this model's prompts cannot be made {asked} tokens long; timing {rows}.");
