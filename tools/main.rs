@@ -3,6 +3,7 @@
 mod ask;
 mod bench;
 mod catalogue;
+mod convert;
 mod device;
 mod engine;
 mod eval;
@@ -24,6 +25,7 @@ mod tokenize;
 mod trace;
 mod verify;
 mod warmup;
+mod writer;
 
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
@@ -52,6 +54,8 @@ enum Command {
     Verify(verify::Args),
     /// Lists the catalogue
     Models(models::Args),
+    /// Writes a BF16 model as NVFP4 or FP8, in ModelOpt's format
+    Convert(convert::Args),
     /// Writes a checkpoint of seeded random weights in a real model's format
     Synth(synth::Args),
     /// Checks every GPU kernel against the CPU, on this card
@@ -75,6 +79,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Fetch(args) => fetch::run(args),
         Command::Verify(args) => verify::run(args),
         Command::Models(args) => models::run(args),
+        Command::Convert(args) => convert::run(&args),
         Command::Synth(args) => synth::run(&args),
         Command::Selftest(args) => selftest::run(&args),
         Command::Kernels(args) => kernels::run(&args),

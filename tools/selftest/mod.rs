@@ -5,7 +5,7 @@ mod error;
 mod joint;
 mod lockstep;
 mod script;
-mod watched;
+pub mod watched;
 
 pub use cases::Likeness;
 

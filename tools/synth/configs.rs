@@ -2,16 +2,12 @@
 
 use super::plan::{Plan, TERN_HEAD_FILE};
 use super::planned::Planned;
-use super::preset::{Layout, Preset, Shards, Vision};
+use super::preset::{Layout, Preset, Vision};
+use crate::writer::{INDEX, Shards, file, index};
 use hunch_checkpoint::{Architecture, Dtype, SYNTHETIC_MARKER};
 use hunch_core::formats::NVFP4_BLOCK;
 use hunch_core::model::{CONV_TAPS, DELTA_HEAD, Routing};
 use serde_json::{Map, Value, json};
-use std::collections::BTreeMap;
-
-pub fn file(value: &Value) -> Vec<u8> {
-    format!("{value:#}\n").into_bytes()
-}
 
 fn merged(mut object: Value, more: Value) -> Value {
     more.as_object().into_iter().flatten().for_each(|(key, value)| object[key] = value.clone());
@@ -125,7 +121,7 @@ pub fn beside_weights(preset: &Preset, plan: &Plan) -> Vec<(&'static str, Vec<u8
     let files = [
         ("tokenizer_config.json", Some(tokenizer)),
         ("hf_quant_config.json", preset.is_quantized().then(|| json!({"quantization": quantization(plan)}))),
-        ("model.safetensors.index.json", (!matches!(preset.shards, Shards::Lone)).then(|| index(plan))),
+        (INDEX, (!matches!(preset.shards, Shards::Lone)).then(|| index(&plan.shards))),
     ];
     files.into_iter().filter_map(|(name, value)| Some((name, file(&value?)))).collect()
 }
@@ -144,17 +140,4 @@ fn quantization(plan: &Plan) -> Value {
         Some((tensor.name.strip_suffix(".weight")?.to_string(), algorithm))
     };
     json!({"quant_algo": "MIXED_PRECISION", "quantized_layers": tensors(plan).filter_map(declared).collect::<Map<_, _>>()})
-}
-
-fn index(plan: &Plan) -> Value {
-    let is_scale = |tensor: &&Planned| [".weight_scale", ".input_scale"].iter().any(|part| tensor.name.contains(part));
-    let parameters = tensors(plan).filter(|tensor| !is_scale(tensor)).map(Planned::elements);
-    let files = plan.shards.iter().flat_map(|shard| shard.tensors.iter().map(|tensor| (&tensor.name, &shard.name)));
-    json!({
-        "metadata": {
-            "total_parameters": parameters.sum::<usize>(),
-            "total_size": tensors(plan).map(Planned::bytes).sum::<usize>(),
-        },
-        "weight_map": files.collect::<BTreeMap<_, _>>(),
-    })
 }

@@ -1,8 +1,8 @@
 //! The small files by which a checkpoint's family is recognized, and which say how it is asked.
 
-use super::configs::file;
 use super::preset::{Layout, Preset};
 use super::vocabulary::{DECISION_TOKEN, Vocabulary};
+use crate::writer::file;
 use serde_json::{Value, json};
 
 /// In place of a maker's program, which hunch never runs.

@@ -2,7 +2,6 @@
 
 mod configs;
 mod family_files;
-mod folder;
 mod joint;
 mod matrix;
 mod outline;
@@ -19,8 +18,9 @@ pub use outline::outline;
 pub use preset::QWEN_27B;
 pub use recipe::Formats;
 
+use crate::writer::{Author, Contents};
 use anyhow::{Result, ensure};
-use hunch_checkpoint::{Architecture, Backbone, LayerKind, Stored, Tensors};
+use hunch_checkpoint::{Architecture, Backbone, LayerKind, SYNTHETIC_MARKER, Stored, Tensors};
 use hunch_core::model::{Geometry, Head, Model};
 use preset::Preset;
 use rayon::prelude::*;
@@ -47,6 +47,17 @@ pub struct Args {
     out: PathBuf,
 }
 
+const AUTHOR: Author = Author {
+    command: "synth",
+    wrote_config: |config| config.get(SYNTHETIC_MARKER).is_some() && config.get(crate::convert::MARKER).is_none(),
+    wrote_file: |_, name| {
+        let described = ["hf_quant_config", "model.safetensors.index", "tokenizer", "tokenizer_config"];
+        name.strip_suffix(".json").is_some_and(|stem| described.contains(&stem))
+            || family_files::NAMES.contains(&name)
+            || plan::is_weight_file(name)
+    },
+};
+
 pub fn run(args: &Args) -> Result<()> {
     let preset = Preset::named(&args.like)?;
     let mut preset = if args.tiny { preset.shrunk() } else { preset };
@@ -61,7 +72,7 @@ pub fn run(args: &Args) -> Result<()> {
     let plan = plan::Plan::new(&preset, args.seed, vocabulary.first_token, &code_tokens);
     let mut files = [configs::beside_weights(&preset, &plan), family_files::files(&preset, &vocabulary)].concat();
     files.push(("tokenizer.json", vocabulary.file));
-    let bytes = folder::write(&args.out, &configs::config(&preset, &plan, args.seed), &files, &plan.files())?;
+    let bytes = AUTHOR.write(&args.out, &configs::config(&preset, &plan, args.seed), &files, &plan.files())?;
     println!("wrote {bytes} bytes of random weights like {} to {}", preset.name, args.out.display());
     Ok(())
 }

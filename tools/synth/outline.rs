@@ -4,6 +4,7 @@ use super::joint;
 use super::planned::Planned;
 use super::preset::{Layout, Preset};
 use super::recipe::Recipe;
+use crate::writer::Contents;
 use anyhow::{Context, Result, ensure};
 use hunch_checkpoint::{Architecture, Stored, Tensors};
 use hunch_core::family::{AttentionMode, Family};

@@ -3,17 +3,15 @@
 use super::joint;
 use super::matrix::Matrix;
 use super::planned::Planned;
-use super::preset::{Layout, Preset, Shards, Vision};
+use super::preset::{Layout, Preset, Vision};
 use super::random::Random;
 use super::recipe::Recipe;
+use crate::writer::{self, Shards};
 use hunch_core::formats::Format;
 
 pub const TERN_HEAD_FILE: &str = "clef_head.safetensors";
 
-pub struct WeightFile {
-    pub name: String,
-    pub tensors: Vec<Planned>,
-}
+type WeightFile = writer::WeightFile<Planned>;
 
 pub struct Plan {
     /// What the index lists, if there is one.
@@ -96,35 +94,14 @@ pub fn is_weight_file(name: &str) -> bool {
 }
 
 fn shard(tensors: Vec<Planned>, preset: &Preset) -> Vec<WeightFile> {
-    let total: usize = tensors.iter().map(Planned::bytes).sum();
-    let mut shards: Vec<Vec<Planned>> = Vec::new();
-    let (mut in_shard, mut before) = (0, 0);
-    for tensor in tensors {
-        let (bytes, begun) = (tensor.bytes(), shards.len());
-        let is_full = match preset.shards {
-            Shards::Lone => false,
-            // As transformers does it: a tensor that would overfill a shard starts the next.
-            Shards::Filled(most) => in_shard + bytes > most,
-            Shards::Even(count) => before * count >= total * begun,
-        };
-        match shards.last_mut() {
-            Some(shard) if !is_full => shard.push(tensor),
-            _ => {
-                in_shard = 0;
-                shards.push(vec![tensor]);
-            }
-        }
-        (in_shard, before) = (in_shard + bytes, before + bytes);
-    }
-    let count = shards.len();
-    let name = |number: usize| match (preset.shards, preset.layout) {
+    let name = |number: usize, count: usize| match (preset.shards, preset.layout) {
         (Shards::Lone, _) => "model.safetensors".into(),
         (_, Layout::Intern { .. }) => format!("model-language-{number:04}-save_rank0.safetensors"),
         (_, Layout::Tern(_)) => format!("model-{number:05}.safetensors"),
         (_, Layout::Chat) => format!("model.safetensors-{number:05}-of-{count:05}.safetensors"),
         _ => format!("model-{number:05}-of-{count:05}.safetensors"),
     };
-    (1..).zip(shards).map(|(number, tensors)| WeightFile { name: name(number), tensors }).collect()
+    preset.shards.share_out(tensors, name)
 }
 
 /// Nothing reads these weights. They are there so that the files have the real tensors and sizes.

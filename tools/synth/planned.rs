@@ -1,12 +1,10 @@
 //! A tensor whose name, type and shape are settled, and whose values can be drawn a piece at a time.
 
 use super::matrix::{Matrix, OUTLIER};
+use crate::writer::{Contents, row_pieces};
 use hunch_checkpoint::Dtype;
 use hunch_core::formats::{E4M3_MAX, Format, NVFP4_BLOCK, from_bf16, to_bf16};
 use std::ops::Range;
-
-/// A tensor is drawn in pieces of about this size.
-const PIECE_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Planned {
@@ -81,27 +79,31 @@ impl Planned {
             }
         }
     }
+}
 
-    pub fn elements(&self) -> usize {
-        self.shape.iter().product()
+impl Contents for Planned {
+    fn name(&self) -> &str {
+        &self.name
     }
 
-    pub fn bytes(&self) -> usize {
-        self.elements() * self.dtype.bitsize() / 8
+    fn dtype(&self) -> Dtype {
+        self.dtype
     }
 
-    /// The ranges to give to [`Self::generate`], in order.
-    pub fn pieces(&self) -> Vec<Range<usize>> {
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn pieces(&self) -> Vec<Range<usize>> {
         let rows = match &self.fill {
             Fill::Bytes(_) => 1,
             Fill::Stacked(matrices) => matrices.len() * matrices[0].rows,
             _ => self.shape[0],
         };
-        let step = (PIECE_BYTES * rows).div_ceil(self.bytes().max(1)).max(1);
-        (0..rows).step_by(step).map(|start| start..rows.min(start + step)).collect()
+        row_pieces(rows, self.bytes())
     }
 
-    pub fn generate(&self, rows: Range<usize>) -> Vec<u8> {
+    fn generate(&self, rows: Range<usize>) -> Vec<u8> {
         match &self.fill {
             Fill::Bytes(bytes) => bytes.clone(),
             Fill::Values(matrix) => matrix.values(rows),

@@ -1,6 +1,7 @@
 //! The models that can be imitated: their sizes, formats and files.
 
 use super::recipe::Formats;
+use crate::writer::Shards;
 use anyhow::{Context, Result};
 use hunch_checkpoint::{Architecture, Backbone, LayerKind};
 use hunch_core::joint::Sizes;
@@ -45,17 +46,6 @@ pub enum Layout {
     Clef(Sizes),
     Tern(Sizes),
     Chat,
-}
-
-/// How the backbone is shared out between files.
-#[derive(Clone, Copy)]
-pub enum Shards {
-    /// One file and no index.
-    Lone,
-    /// Each holds at most these bytes.
-    Filled(usize),
-    /// So many, of about one size.
-    Even(usize),
 }
 
 #[derive(Clone)]

@@ -62,7 +62,10 @@ fn the_full_size_plans_and_configs_are_those_of_the_real_models() {
         let Layout::D3 { attention_mode, header } = preset.layout else { panic!("{like}") };
         let mut files = configs::beside_weights(&preset, &plan);
         files.push(("config.json", configs::config(&preset, &plan, 0)));
-        files.push(("decision_config.json", configs::file(&family_files::decision(attention_mode, header, &codes))));
+        files.push((
+            "decision_config.json",
+            crate::writer::file(&family_files::decision(attention_mode, header, &codes)),
+        ));
         files.retain(|(name, _)| dir.join(name).exists());
         assert_eq!(files.len(), published, "{like}");
         for (name, bytes) in files {

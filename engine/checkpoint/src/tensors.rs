@@ -36,7 +36,7 @@ impl Tensors {
     }
 
     /// The tensors that the folder's index lists or, without an index, those of its one file.
-    pub(crate) fn open(dir: &Path) -> Result<Self> {
+    pub fn open(dir: &Path) -> Result<Self> {
         if !dir.join(INDEX).exists() {
             ensure!(
                 dir.join(LONE_FILE).exists(),
@@ -61,6 +61,10 @@ impl Tensors {
 
     pub(crate) fn open_file(dir: &Path, file: &str) -> Result<Self> {
         Ok(Self::new(file, shard::open(&dir.join(file))?))
+    }
+
+    pub fn into_stored(self) -> BTreeMap<String, Stored> {
+        self.stored
     }
 
     pub(crate) fn contains(&self, name: &str) -> bool {
