@@ -1,6 +1,12 @@
 //! `hunch bench` and bench.sh on tiny random models.
 
 mod common;
+#[path = "bench/faulty.rs"]
+mod faulty;
+#[path = "bench/probes.rs"]
+mod probes;
+#[path = "bench/shapes.rs"]
+mod shapes;
 
 use common::server::Served;
 use common::{fails, hunch, isolated, reference_data, succeeds, tiny_model};

@@ -31,6 +31,9 @@ pub struct EngineArgs {
     /// The most tokens of one prompt, such as the state and one question; a request of several may have twice as many [default: 32768]
     #[arg(long, env = "HUNCH_MAX_CONTEXT", value_name = "TOKENS")]
     pub max_context: Option<usize>,
+    /// A command's own default for `max_context`, which gives way to a model that reads less.
+    #[arg(skip)]
+    pub default_context: Option<usize>,
     /// Divides the logits after the model's own temperature: one number, or some of noul=T,choice=T,score=T
     /// [default: the catalogue's, else 1]
     #[arg(long, env = "HUNCH_TEMPERATURE", value_name = "T", value_parser = parse_temperatures)]

@@ -69,7 +69,8 @@ impl Cold {
             Err(error) => return join(hashing).and(Err(error)),
         };
 
-        let limits = Limits::new(&opening.family, args.max_context)?;
+        let default_context = args.default_context.map(|tokens| tokens.min(opening.family.context_tokens));
+        let limits = Limits::new(&opening.family, args.max_context.or(default_context))?;
         let max_pass_rows = limits.max_pass_rows.max(warmup::MOST_PASS_ROWS);
         if let Device::Cuda(cuda) = &mut device {
             cuda.prompts_a_pass = limits.prompts_a_pass();

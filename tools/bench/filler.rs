@@ -86,10 +86,22 @@ fn item(state_tokens: usize) -> Case {
     Case { id: String::new(), set: String::new(), family: None, group: None, body, questions }
 }
 
+/// Short yes/no questions, by name.
+pub fn questions(count: usize) -> Vec<(String, Value)> {
+    let question = |number| {
+        let instructions = Value::String(format!("Does the state meet condition {number}?"));
+        (format!("q{number}"), Value::object([("type", "noul".into()), ("instructions", instructions)]))
+    };
+    (1..=count).map(question).collect()
+}
+
 /// Letters between digits. The tokenizers split at every digit, so each character is one token, and digits at both
 /// ends keep them from merging with the template.
 pub fn state(tokens: usize) -> String {
-    let mut seed = tokens as u64;
+    seeded_state(tokens, tokens as u64)
+}
+
+pub fn seeded_state(tokens: usize, mut seed: u64) -> String {
     let character = |index: usize| {
         let is_letter = index % 2 == 1 && index + 1 < tokens;
         let alphabet: &[u8] =

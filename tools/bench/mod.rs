@@ -4,9 +4,11 @@ mod ceilings;
 mod filler;
 mod gemms;
 mod kernels;
+mod memory;
 mod profile;
 mod report;
 mod scaling;
+mod shapes;
 mod sweep;
 mod target;
 
@@ -14,7 +16,7 @@ use crate::eval::session::{Rules, Session};
 use crate::eval::workload::Workload;
 use crate::eval::{self, client};
 use crate::input::labelled::TableArgs;
-use crate::receipt::{self, Destination, Receipt};
+use crate::receipt::{self, Destination, Kind, Receipt};
 use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use filler::Filler;
@@ -37,9 +39,9 @@ pub struct Args {
     /// Send only the first N items
     #[arg(long, env = "HUNCH_LIMIT", value_name = "N")]
     limit: Option<usize>,
-    /// The rows of the passes to time after the items, or none
-    #[arg(long, env = "HUNCH_SWEEP", value_name = "ROWS,...", default_value = "96,288,1056,4128")]
-    sweep: sweep::Rows,
+    /// The rows of the passes to time after the items, or none [default: 96,288,1056,4128; with --shapes, none]
+    #[arg(long, env = "HUNCH_SWEEP", value_name = "ROWS,...")]
+    sweep: Option<sweep::Rows>,
     /// Requests to time after the sweep, each as its state's tokens and its questions, such as 3000x1,3000x16
     #[arg(long, env = "HUNCH_SCALING", value_name = "TOKENSxQUESTIONS,...", value_delimiter = ',')]
     scaling: Vec<scaling::Size>,
@@ -49,6 +51,8 @@ pub struct Args {
     /// The commit that the receipt names; bench.sh gives the checkout's
     #[arg(long, env = "HUNCH_COMMIT")]
     commit: Option<String>,
+    #[command(flatten)]
+    shapes: shapes::Args,
     #[command(flatten)]
     table: TableArgs,
     #[command(flatten)]
@@ -61,6 +65,8 @@ struct Timings {
     sweep: Vec<sweep::Point>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     scaling: Vec<scaling::Point>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    shapes: Vec<shapes::Shape>,
     #[serde(skip_serializing_if = "Option::is_none")]
     ceilings: Option<ceilings::Ceilings>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -70,6 +76,7 @@ struct Timings {
 pub fn run(args: Args) -> Result<()> {
     // Whatever can fail quickly comes before the model.
     let workload = match (&args.items[..], args.synthetic) {
+        ([], _) if args.shapes.shapes => Some(Workload { kind: Kind::Shapes, files: Vec::new(), cases: Vec::new() }),
         ([], true) => None,
         ([], false) => Some(Workload::fetch(args.target.server.cache_root())?),
         (files, _) => Some(Workload::read(files, &args.table)?),
@@ -80,8 +87,12 @@ pub fn run(args: Args) -> Result<()> {
 /// With no workload, the items are filler.
 fn measure(args: Args, workload: Option<Workload>) -> Result<()> {
     let results = Destination::folder(&args.results)?;
-    let (target, own) = target::reach(&args.target, args.synthetic, args.tiny, &args.sweep.0)?;
-    let Target { client, server } = target.require_hunch()?;
+    let sweep = args.sweep.unwrap_or(sweep::Rows(if args.shapes.shapes { vec![] } else { vec![96, 288, 1056, 4128] }));
+    let context = args.shapes.shapes.then_some(shapes::CONTEXT_TOKENS);
+    let (target, own) = target::reach(&args.target, args.synthetic, args.tiny, &sweep.0, context)?;
+    let has_items = !args.shapes.shapes || !args.items.is_empty();
+    let needs_hunch = has_items || !sweep.0.is_empty() || !args.scaling.is_empty();
+    let Target { client, server } = if needs_hunch { target.require_hunch()? } else { target };
     let session = Session::new(client, &server, args.target.server.max_questions(), Rules::Harness);
     let Session { client, model, .. } = &session;
 
@@ -92,6 +103,8 @@ fn measure(args: Args, workload: Option<Workload>) -> Result<()> {
     let cases = workload.first(args.limit);
     println!("{}", eval::report::heading(&server, &workload));
     eval::interrupt::catch();
+    // Before all else, so that they meet a cold server.
+    let shapes = shapes::run(&args.shapes, &session, &server, own.is_some());
     let (answered, outcome) = eval::run::run(&session, cases);
     let rows = eval::run::rows(cases, &answered);
     let mut receipt = Receipt::new(receipt::BENCH, &server, args.commit, &workload, rows, Timings::default())?;
@@ -100,11 +113,15 @@ fn measure(args: Args, workload: Option<Workload>) -> Result<()> {
     if let Some(measured) = own {
         (receipt.own.ceilings, receipt.own.profile) = (measured.ceilings, measured.profile);
     }
-    println!("{}", report::items(&receipt));
+    if has_items {
+        println!("{}", report::items(&receipt));
+    } else {
+        receipt.notes.iter().for_each(|note| println!("{note}"));
+    }
 
     // A run that fails midway still leaves its receipt.
     let outcome = outcome.and_then(|()| {
-        sweep::run(client, &server, args.sweep, |point| {
+        sweep::run(client, &server, sweep, |point| {
             println!("{}", report::point(&point, receipt.own.sweep.is_empty()));
             receipt.own.sweep.push(point);
         })
@@ -115,6 +132,8 @@ fn measure(args: Args, workload: Option<Workload>) -> Result<()> {
             receipt.own.scaling.push(point);
         })
     });
+    let outcome = outcome.and_then(|()| shapes::check(&shapes));
+    receipt.own.shapes = shapes;
     println!("\nreceipt: {}", results.publish(&receipt, &server)?.display());
     outcome
 }

@@ -1,11 +1,10 @@
 //! `--scaling`: the time and the GPU memory of whole requests, by the length of the state and the number of questions.
 
 use super::client::{Client, median_ms};
-use super::filler;
+use super::{filler, memory};
 use anyhow::{Context, Result};
 use hunch_core::json::Value;
 use serde::Serialize;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 const MAX_REQUESTS: usize = 7;
@@ -37,12 +36,7 @@ impl std::str::FromStr for Size {
 
 impl Size {
     fn request(self, model: &str) -> Value {
-        let question = |number| {
-            let instructions = format!("Does the state meet condition {number}?");
-            let question = Value::object([("type", "noul".into()), ("instructions", Value::String(instructions))]);
-            (format!("q{number}"), question)
-        };
-        let questions = Value::Object((1..=self.questions).map(question).collect());
+        let questions = Value::Object(filler::questions(self.questions));
         let state = Value::String(filler::state(self.state_tokens));
         Value::object([("state", state), ("model", model.into()), ("questions", questions)])
     }
@@ -89,8 +83,6 @@ fn measure(client: &Client, model: &str, size: Size, is_on_own_gpu: bool) -> Res
     while requests.len() < MAX_REQUESTS && started.elapsed() < BUDGET {
         requests.push(client.time(&request)?);
     }
-    let query = |what| is_on_own_gpu.then(|| nvidia_smi(what)).flatten();
-    let processes = query("--query-compute-apps=pid,used_memory").unwrap_or_default();
     Ok(Point {
         state_tokens: size.state_tokens,
         questions: size.questions,
@@ -98,18 +90,9 @@ fn measure(client: &Client, model: &str, size: Size, is_on_own_gpu: bool) -> Res
         median_ms: median_ms(&requests, |timed| timed.latency_ms),
         latencies_ms: requests.iter().map(|timed| timed.latency_ms).collect(),
         pass_ms: median_ms(&requests, |timed| timed.pass_ms),
-        process_mib: process_mib(&processes, std::process::id()),
-        card_mib: query("--query-gpu=memory.used").and_then(|cards| cards.trim().parse().ok()),
+        process_mib: is_on_own_gpu.then(|| memory::process_mib(std::process::id())).flatten(),
+        card_mib: is_on_own_gpu.then(memory::card_mib).flatten(),
     })
-}
-
-fn process_mib(processes: &str, id: u32) -> Option<u64> {
-    processes.lines().find_map(|line| line.trim().strip_prefix(&format!("{id},"))?.trim().parse().ok())
-}
-
-fn nvidia_smi(query: &str) -> Option<String> {
-    let output = Command::new("nvidia-smi").args([query, "--format=csv,noheader,nounits"]).output().ok()?;
-    String::from_utf8(output.stdout).ok().filter(|_| output.status.success())
 }
 
 #[cfg(test)]
@@ -117,12 +100,6 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-
-    #[test]
-    fn only_this_process_s_memory_counts() {
-        let processes = "1234, 700\n123, 16800\n77, [N/A]\n";
-        assert_eq!([123, 12, 77].map(|id| process_mib(processes, id)), [Some(16800), None, None]);
-    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]

@@ -17,12 +17,19 @@ pub struct Args {
 }
 
 /// With what was measured, if the server is this process.
-pub fn reach(args: &Args, is_synthetic: bool, is_tiny: bool, sweep: &[usize]) -> Result<(Target, Option<Measured>)> {
+pub fn reach(
+    args: &Args,
+    is_synthetic: bool,
+    is_tiny: bool,
+    sweep: &[usize],
+    default_context: Option<usize>,
+) -> Result<(Target, Option<Measured>)> {
     let kernels = args.kernels;
     if let Some(target) = args.server.find(!is_synthetic && kernels.flag().is_none())? {
         return Ok((target, None));
     }
     let mut engine = args.server.engine();
+    engine.default_context = default_context;
     let place = engine.device.device;
     kernels.check(place)?;
     // Deleted as soon as the model is loaded. What is mapped stays readable.

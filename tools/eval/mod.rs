@@ -5,6 +5,7 @@ mod answer;
 pub mod client;
 pub mod interrupt;
 pub mod jevbench;
+mod probes;
 mod repeats;
 pub mod report;
 pub mod run;
@@ -43,6 +44,8 @@ pub struct Args {
     #[arg(long, env = "HUNCH_COMMIT")]
     commit: Option<String>,
     #[command(flatten)]
+    probes: probes::Args,
+    #[command(flatten)]
     table: TableArgs,
     #[command(flatten)]
     target: target::Args,
@@ -52,6 +55,8 @@ pub struct Args {
 #[derive(Default, Serialize)]
 struct Findings {
     repeats: Option<Repeats>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    probes: Option<probes::Report>,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -80,6 +85,9 @@ pub fn run(args: Args) -> Result<()> {
         ensure!(has_answer || cases.is_empty(), "no question got an answer. The warnings above have the causes.");
         receipt.own.repeats = repeats::run(&session, cases, &answered, args.repeats)?;
         receipt.own.repeats.iter().for_each(|repeats| println!("{repeats}"));
+        if args.probes.probes {
+            println!("\n{}", receipt.own.probes.insert(probes::run(&args.probes, &session, cases, &answered)?));
+        }
         Ok(())
     });
     println!("\nreceipt: {}", destination.publish(&receipt, &server)?.display());

@@ -18,6 +18,7 @@ pub fn heading(server: &Server, workload: &Workload) -> String {
     let source = match workload.kind {
         Kind::Jevbench => "JevBench's public set".into(),
         Kind::Synthetic => "filler of JevBench's lengths".into(),
+        Kind::Shapes => "only the shapes".into(),
         Kind::Items => files.collect::<Vec<_>>().join(", "),
     };
     let Server { model, card, precision, .. } = server;

@@ -81,7 +81,6 @@ impl Session {
     }
 
     /// The most tokens of a state and one question, if the server tells.
-    #[allow(dead_code)]
     pub fn most_tokens(&self) -> Option<usize> {
         self.most_tokens
     }

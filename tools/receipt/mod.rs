@@ -44,6 +44,8 @@ pub enum Kind {
     Synthetic,
     /// Any other files.
     Items,
+    /// No items, for `--shapes`.
+    Shapes,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
