@@ -78,9 +78,12 @@ impl TemperatureOverrides {
     }
 }
 
+/// What `--temperature` takes.
+pub const TEMPERATURES: std::ops::RangeInclusive<f64> = 1e-6..=1e6;
+
 fn parse_temperatures(text: &str) -> Result<TemperatureOverrides, String> {
     let number = |text: &str| match text.trim().parse::<f64>() {
-        Ok(temperature) if (1e-6..=1e6).contains(&temperature) => Ok(Some(temperature)),
+        Ok(temperature) if TEMPERATURES.contains(&temperature) => Ok(Some(temperature)),
         _ => Err(format!("`{text}` is not a number from 1e-6 to 1e6")),
     };
     if !text.contains('=') {

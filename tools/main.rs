@@ -2,7 +2,9 @@
 
 mod ask;
 mod bench;
+mod calibrate;
 mod catalogue;
+mod compare;
 mod convert;
 mod device;
 mod engine;
@@ -48,6 +50,10 @@ enum Command {
     Eval(eval::Args),
     /// Measures accuracy and latency on JevBench, and writes a receipt
     Bench(bench::Args),
+    /// Compares two receipts row by row; exits with 3 if a threshold fails
+    Compare(compare::Args),
+    /// Fits temperatures to a receipt's labelled rows
+    Calibrate(calibrate::Args),
     /// Downloads a model, replaces its damaged files, and prints its folder
     Fetch(fetch::Args),
     /// Checks the hashes of a model that is on this machine
@@ -76,6 +82,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Ask(args) => ask::run(args),
         Command::Eval(args) => eval::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Compare(args) => compare::run(&args),
+        Command::Calibrate(args) => calibrate::run(&args),
         Command::Fetch(args) => fetch::run(args),
         Command::Verify(args) => verify::run(args),
         Command::Models(args) => models::run(args),
@@ -91,6 +99,7 @@ fn run(command: Command) -> anyhow::Result<()> {
 fn main() -> ExitCode {
     match Cli::try_parse().map(|cli| run(cli.command)).unwrap_or_else(|usage| usage.exit()) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<compare::ThresholdFailed>() => ExitCode::from(3),
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE

@@ -7,10 +7,8 @@ mod stored;
 mod summary;
 
 pub use destination::Destination;
-#[allow(unused_imports)]
 pub use metrics::{Bin, Quality, bins, quantile};
 pub use row::{Answer, Row};
-#[allow(unused_imports)]
 pub use stored::{Stored, read};
 pub use summary::{Part, Summary};
 

@@ -8,7 +8,7 @@ mod outline;
 mod plan;
 mod planned;
 mod preset;
-mod random;
+pub mod random;
 mod recipe;
 #[cfg(test)]
 pub mod tests;
