@@ -1,0 +1,74 @@
+//! Splits CSV into cells. `csv_core` makes something of any quote, so each cell is checked against its spelling.
+
+use super::text::MOST_ROW_BYTES;
+use csv_core::{ReadFieldResult, Reader, ReaderBuilder, Terminator};
+use std::io::{self, BufRead};
+
+/// As many as a spreadsheet has.
+const MOST_CELLS: usize = 1 << 14;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flaw {
+    /// Text follows a closing quote, on the line where the cell began.
+    StrayQuote,
+    /// A quote opens a cell and nothing closes it, so the cell may have swallowed other rows.
+    OpenQuote,
+    TooLarge,
+}
+
+#[derive(Default)]
+pub struct Cells {
+    pub cells: Vec<Vec<u8>>,
+    pub flaw: Option<Flaw>,
+}
+
+pub struct Splitter {
+    reader: Reader,
+    pub delimiter: u8,
+}
+
+impl Splitter {
+    pub fn new(delimiter: u8) -> Self {
+        let reader = ReaderBuilder::new().delimiter(delimiter).terminator(Terminator::Any(b'\n')).build();
+        Splitter { reader, delimiter }
+    }
+
+    /// The next record, of no cells at the end. `input` must not be at an empty line.
+    pub fn read(&mut self, input: &mut impl BufRead) -> io::Result<Cells> {
+        let (mut record, mut cell, mut spelling) = (Cells::default(), Vec::new(), Vec::new());
+        let (mut buffer, mut record_bytes) = ([0; 1024], 0);
+        loop {
+            let piece = input.fill_buf()?;
+            let (result, read, written) = self.reader.read_field(piece, &mut buffer);
+            spelling.extend(&piece[..read]);
+            cell.extend(&buffer[..written]);
+            input.consume(read);
+            record_bytes += read;
+            if record_bytes > MOST_ROW_BYTES || record.cells.len() > MOST_CELLS {
+                return Ok(Cells { flaw: Some(Flaw::TooLarge), ..record });
+            }
+            match result {
+                ReadFieldResult::InputEmpty | ReadFieldResult::OutputFull => {}
+                ReadFieldResult::End => return Ok(record),
+                ReadFieldResult::Field { record_end } => {
+                    // Less the delimiter or line break, which the text's last cell may lack.
+                    spelling.truncate(spelling.len() - read.min(1));
+                    if spelling.starts_with(b"\"") && spelling != quoted(&cell) {
+                        let is_open = cell.contains(&b'\n') || [&spelling[..], b"\""].concat() == quoted(&cell);
+                        record.flaw = if is_open { Some(Flaw::OpenQuote) } else { record.flaw.or(Some(Flaw::StrayQuote)) };
+                    }
+                    record.cells.push(std::mem::take(&mut cell));
+                    spelling.clear();
+                    if record_end {
+                        return Ok(record);
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn quoted(cell: &[u8]) -> Vec<u8> {
+    let doubled = cell.iter().flat_map(|&byte| std::iter::repeat_n(byte, 1 + usize::from(byte == b'"')));
+    [b'"'].into_iter().chain(doubled).chain([b'"']).collect()
+}
