@@ -1,5 +1,7 @@
 //! `hunch ask` on a tiny random model.
 
+#[path = "ask/bulk.rs"]
+mod bulk;
 mod common;
 
 use common::{fails, hunch, succeeds, tiny_model};

@@ -19,7 +19,8 @@ pub enum Format {
 }
 
 fn columns(questions: &[String]) -> Vec<String> {
-    let own = questions.iter().flat_map(|name| ["", ".probability", ".probabilities"].map(|end| format!("{name}{end}")));
+    let own =
+        questions.iter().flat_map(|name| ["", ".probability", ".probabilities"].map(|end| format!("{name}{end}")));
     ["id".into()].into_iter().chain(own).chain(["error".into()]).collect()
 }
 
@@ -52,7 +53,11 @@ impl Format {
         ensure!(questions.len() <= MAX_QUESTIONS, "the rows ask over {MAX_QUESTIONS} questions. Write JSON Lines");
         let mut seen = BTreeSet::new();
         let repeated = columns(&questions).into_iter().find(|name| !seen.insert(name.clone()));
-        ensure!(repeated.is_none(), "two columns would be named {:?}. Rename the question", repeated.unwrap_or_default());
+        ensure!(
+            repeated.is_none(),
+            "two columns would be named {:?}. Rename the question",
+            repeated.unwrap_or_default()
+        );
         Ok(Format::Csv(questions))
     }
 

@@ -74,7 +74,12 @@ pub fn run(args: Args) -> Result<()> {
     let Tally { rows, refused, first_refusal } = tally;
     if let Some(out) = &mut out {
         out.sync()?;
-        eprintln!("{} has all {rows} rows; this run added {} in {} passes", out.name, rows - rows_before, flow.passes());
+        eprintln!(
+            "{} has all {rows} rows; this run added {} in {} passes",
+            out.name,
+            rows - rows_before,
+            flow.passes()
+        );
     }
     first_refusal.map_or(Ok(()), |first| bail!("{refused} of {rows} requests got no answer, the first at {first}"))
 }

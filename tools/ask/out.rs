@@ -36,7 +36,8 @@ const SETTINGS: [&str; 12] = [
     "special_tokens",
 ];
 /// Its answer tells apart weights that have no hashes, and kernels that round differently.
-const TRIAL: &str = r#"{"state": "Rain.", "questions": {"q": {"type": "choice", "criteria": {"wet": null, "dry": null}}}}"#;
+const TRIAL: &str =
+    r#"{"state": "Rain.", "questions": {"q": {"type": "choice", "criteria": {"wet": null, "dry": null}}}}"#;
 
 #[derive(Serialize, Deserialize)]
 struct Note {
@@ -81,7 +82,8 @@ fn read_note(path: &Path) -> Result<Option<Note>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         read => read.with_context(|| format!("cannot read {}", path.display()))?,
     };
-    let note = serde_json::from_slice(&bytes).ok().filter(|note: &Note| note.format == FORMAT && note.version == VERSION);
+    let note =
+        serde_json::from_slice(&bytes).ok().filter(|note: &Note| note.format == FORMAT && note.version == VERSION);
     note.map(Some).with_context(|| format!("{} is not a note that this hunch wrote. {START_OVER}", path.display()))
 }
 
@@ -125,7 +127,8 @@ impl Out {
     /// Takes from `source` the rows that have a whole line, and checks that each line is its row's.
     pub fn skip_answered(&mut self, format: &Format, source: &mut Source) -> Result<Tally> {
         let (mut tally, mut file, header) = (Tally::default(), BufReader::new(&self.file), format.header());
-        let is_begun = |line: &[u8], opening: &str| line.iter().zip(opening.as_bytes()).all(|(one, other)| one == other);
+        let is_begun =
+            |line: &[u8], opening: &str| line.iter().zip(opening.as_bytes()).all(|(one, other)| one == other);
         if !header.is_empty() {
             let (line, is_whole) = format.read_line(&mut file)?;
             ensure!(is_begun(&line, &header), "{} has a header that no run wrote. {START_OVER}", self.name);
@@ -169,7 +172,8 @@ impl Out {
         let Survey { input_sha256, requests_sha256, .. } = self.survey.clone();
         let note = Note { format: FORMAT.into(), version: VERSION, input_sha256, requests_sha256, settings };
         let folder = folder_of(&self.note_path);
-        let mut partial = tempfile::Builder::new().permissions(self.file.metadata()?.permissions()).tempfile_in(folder)?;
+        let mut partial =
+            tempfile::Builder::new().permissions(self.file.metadata()?.permissions()).tempfile_in(folder)?;
         writeln!(partial, "{:#}", serde_json::to_value(note)?)?;
         partial.as_file().sync_all()?;
         partial.persist(&self.note_path)?;

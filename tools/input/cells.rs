@@ -55,7 +55,8 @@ impl Splitter {
                     spelling.truncate(spelling.len() - read.min(1));
                     if spelling.starts_with(b"\"") && spelling != quoted(&cell) {
                         let is_open = cell.contains(&b'\n') || [&spelling[..], b"\""].concat() == quoted(&cell);
-                        record.flaw = if is_open { Some(Flaw::OpenQuote) } else { record.flaw.or(Some(Flaw::StrayQuote)) };
+                        record.flaw =
+                            if is_open { Some(Flaw::OpenQuote) } else { record.flaw.or(Some(Flaw::StrayQuote)) };
                     }
                     record.cells.push(std::mem::take(&mut cell));
                     spelling.clear();

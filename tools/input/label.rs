@@ -59,8 +59,13 @@ pub fn find(label: &Value, question: &Value, answers: &[String], scores: Option<
             None if by_text.is_empty() || by_text == found => {}
             None => bail!("{label} could be a level's text, or its place from 0. Give --score-labels text or index"),
         }
-        if found.is_empty() {
-            bail!("{label} is neither one of the levels {levels:?} nor the place of one, counted from 0");
+        match (&found[..], scores) {
+            ([], Some(ScoreLabels::Index)) => {
+                bail!("{label} is not the place, from 0, of one of the levels {levels:?}")
+            }
+            ([], Some(ScoreLabels::Text)) => bail!("{label} is none of the levels {levels:?}"),
+            ([], None) => bail!("{label} is neither one of the levels {levels:?} nor the place of one, from 0"),
+            _ => {}
         }
     } else if let ([], [one, other], Some(meant)) = (&found[..], answers, truth(&text))
         && truth(one).zip(truth(other)).is_some_and(|(one, other)| one != other)

@@ -3,7 +3,6 @@
 mod cells;
 mod columns;
 mod label;
-#[allow(dead_code)]
 pub mod labelled;
 pub mod records;
 pub mod rows;

@@ -200,7 +200,9 @@ impl<'a> Table<'a> {
         if cells.len() < filled(names) || filled(cells) > names.len() {
             let (cells, delimiter) = (cells.len(), char::from(self.splitter.delimiter));
             let (line, width) = (self.header_line, names.len());
-            return Err(format!("{delimiter:?} splits it into {cells}, but the header at line {line} has {width} cells"));
+            return Err(format!(
+                "{delimiter:?} splits it into {cells}, but the header at line {line} has {width} cells"
+            ));
         }
         Ok(())
     }
@@ -224,7 +226,8 @@ impl<'a> Table<'a> {
             [only] => text(only),
             _ => Value::Object(state.iter().map(|&at| (names[at].clone(), text(at))).collect()),
         };
-        let expected = labels.iter().map(|(question, at)| (question.clone(), filled(*at).map_or(Value::Null, Value::from)));
+        let expected =
+            labels.iter().map(|(question, at)| (question.clone(), filled(*at).map_or(Value::Null, Value::from)));
         let mut about = vec![("expected".into(), Value::Object(expected.collect()))];
         for (key, column) in [("set", set), ("group", group)] {
             about.extend(column.and_then(filled).map(|cell| (key.into(), cell.into())));

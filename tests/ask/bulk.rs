@@ -1,0 +1,128 @@
+//! Many rows at once: tables, merged passes and an output that a later run continues.
+
+use super::common::{fails, hunch, succeeds, tiny_model};
+use super::request;
+use serde_json::{Value, json};
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+const TABLE: &str = "Shops\n\nid;text;open\r\n=1+1;Shut;no\r\nb;too;many;cells\r\n\"c\nd\";Ajar;yes\r\n";
+
+/// Runs in the model's folder, which also holds the test's files.
+fn ask(folder: &Path, flags: &str) -> Command {
+    let mut command = hunch();
+    command.current_dir(folder).args(["ask", "--threads", "1", "--model"]).arg(folder).args(flags.split(' '));
+    command
+}
+
+fn write_table(folder: &Path) {
+    let who = json!({"type": "choice", "criteria": {"@cook": null, "-": null}});
+    let questions = json!({"open": request("")["questions"]["q"], "who": who});
+    fs::write(folder.join("questions.txt"), questions.to_string()).unwrap();
+    fs::write(folder.join("rows.csv"), TABLE).unwrap();
+}
+
+fn values(lines: &str) -> Vec<Value> {
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[test]
+fn a_table_is_answered_as_its_requests_are_and_no_cell_is_a_formula() {
+    let model = tiny_model("d3-lite");
+    let (folder, read) = (model.path(), |name| fs::read_to_string(model.path().join(name)).unwrap());
+    write_table(folder);
+    let output = ask(folder, "--questions questions.txt rows.csv").output().unwrap();
+    let [mut first, bad, last] = values(str::from_utf8(&output.stdout).unwrap()).try_into().unwrap();
+    assert_eq!((output.status.code(), &bad["id"], &bad["line"]), (Some(1), &json!("b"), &json!(5)));
+    assert_eq!((first.as_object_mut().unwrap().shift_remove("id"), &last["id"]), (Some(json!("=1+1")), &json!("c\nd")));
+    fs::write(folder.join("alone.txt"), format!(r#"{{"state": "Shut", "questions": {}}}"#, read("questions.txt")))
+        .unwrap();
+    assert_eq!(values(&succeeds(&mut ask(folder, "alone.txt"))), [first.clone()]);
+
+    fails(&mut ask(folder, "--questions questions.txt rows.csv --out out.csv"));
+    let written = read("out.csv");
+    let lines: Vec<&str> = written.lines().collect();
+    assert!(lines[0].starts_with("\u{feff}id,\"open\",\"open.probability\",\"open.probabilities\",\"who\","));
+    let (yes, who) = (first["answers"]["open"]["noul"].as_f64().unwrap(), &first["answers"]["who"]["choice"]);
+    let (open, who) = (if yes > 0.5 { "yes" } else { "no" }, who.as_str().unwrap());
+    assert!(lines[1].starts_with(&format!("\"'=1+1\",\"{open}\",{},", yes.max(1.0 - yes))), "{written}");
+    assert!(lines[1].contains(&format!(",\"'{who}\",")) && lines[2].starts_with("\"b\",,,,,,,\"line 5: "), "{written}");
+
+    // In the header, and at the line break inside an id.
+    for cut in [2, written.find("\nd").unwrap() + 1] {
+        fs::write(folder.join("out.csv"), &written.as_bytes()[..cut]).unwrap();
+        let stderr = fails(&mut ask(folder, "--questions questions.txt rows.csv --out out.csv"));
+        assert!(stderr.contains("1 of 3 requests got no answer, the first at line 5"), "{stderr}");
+        assert_eq!(read("out.csv"), written);
+    }
+}
+
+#[test]
+fn a_run_that_is_killed_goes_on_with_nothing_lost_or_doubled() {
+    let model = tiny_model("d3-lite");
+    let (folder, out) = (model.path(), model.path().join("out.jsonl"));
+    let rows: Vec<_> = (0..100).map(|row| json!({"id": row, "body": request(&row.to_string())})).collect();
+    fs::write(folder.join("rows.txt"), json!(rows).to_string()).unwrap();
+    let whole = succeeds(&mut ask(folder, "rows.txt"));
+    assert!(values(&whole).iter().map(|line| line["id"].as_u64().unwrap()).eq(0..100));
+
+    let run = || ask(folder, "rows.txt --out out.jsonl");
+    let (mut child, started) = (run().stderr(Stdio::null()).spawn().unwrap(), Instant::now());
+    while fs::metadata(&out).map_or(0, |data| data.len()) == 0 && started.elapsed() < Duration::from_secs(60) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    // Stopped, it keeps its lock and cannot finish.
+    succeeds(Command::new("sh").args(["-c", &format!("kill -STOP {}", child.id())]));
+    let second = run().output().unwrap();
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert!(String::from_utf8_lossy(&second.stderr).contains("another run is writing out.jsonl"));
+    let kept = fs::read(&out).unwrap().len();
+    assert!(0 < kept && kept < whole.len());
+
+    fs::write(&out, &whole[..kept + 30]).unwrap();
+    let stderr = String::from_utf8(run().output().unwrap().stderr).unwrap();
+    assert_eq!(fs::read_to_string(&out).unwrap(), whole);
+    let words: Vec<&str> = stderr.split_whitespace().rev().collect();
+    let (passes, added): (usize, usize) = (words[1].parse().unwrap(), words[3].parse().unwrap());
+    assert!(passes < added && added == 100 - whole[..kept + 30].matches('\n').count(), "{stderr}");
+}
+
+#[test]
+fn an_output_is_continued_only_by_the_same_run() {
+    let model = tiny_model("d3-lite");
+    let (folder, out) = (model.path(), model.path().join("out.jsonl"));
+    write_table(folder);
+    fs::write(folder.join("rows.csv"), "id,a,b\n1,x,y\n2,y,x\n").unwrap();
+    fs::write(folder.join("other.csv"), "id,a,b\n1,x,y\n2,y,z\n").unwrap();
+    let run = |flags| ask(folder, &format!("--questions questions.txt --verify none --out out.jsonl {flags}"));
+    let mut piped = run("-").stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    piped.stdin.take().unwrap().write_all(&fs::read(folder.join("rows.csv")).unwrap()).unwrap();
+    assert!(piped.wait().unwrap().success());
+    let whole = fs::read_to_string(&out).unwrap();
+    succeeds(&mut run("rows.csv"));
+    assert_eq!((fs::read_to_string(&out).unwrap(), whole.lines().count()), (whole.clone(), 2));
+
+    let refuses = |held: &str, flags, cause| {
+        fs::write(&out, held).unwrap();
+        let stderr = fails(&mut run(flags));
+        assert!(stderr.contains(cause), "{stderr}");
+        assert_eq!(fs::read_to_string(&out).unwrap(), held);
+    };
+    let torn = &whole[..whole.len() - 9];
+    refuses(torn, "other.csv", "answers to another input");
+    refuses(torn, "rows.csv --state-column a", "other questions or columns");
+    refuses(torn, "rows.csv --confidence top", "begun with confidence \"rescaled\"");
+    refuses(&whole.repeat(2), "rows.csv", "row 3 of out.jsonl is not as a run wrote it");
+    refuses("my notes", "rows.csv", "row 1 of out.jsonl is not as a run wrote it");
+    let mut readout = fs::read(folder.join("readout.safetensors")).unwrap();
+    let data = 8 + u64::from_le_bytes(readout[..8].try_into().unwrap()) as usize;
+    readout[data..data + 32].fill(0);
+    fs::write(folder.join("readout.safetensors"), readout).unwrap();
+    refuses(torn, "rows.csv", "weights or kernels that answer differently");
+    fs::remove_file(folder.join("out.jsonl.resume")).unwrap();
+    refuses(torn, "rows.csv", "out.jsonl exists");
+}
