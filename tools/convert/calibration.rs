@@ -2,8 +2,8 @@
 
 use super::linear::{Linear, largest_value};
 use super::recipe::Input;
-use crate::input::labelled::{self, TableArgs};
-use crate::input::records::{Record, Records};
+use crate::input::TableArgs;
+use crate::input::rows::{Row, Rows};
 use crate::selftest::watched::{Operation, Outcome, Watched};
 use anyhow::{Context, Result, anyhow, ensure};
 use hunch_checkpoint::Checkpoint;
@@ -14,6 +14,7 @@ use hunch_core::forward::Forward;
 use hunch_core::json::Value;
 use hunch_core::model::{Experts, Layer, Routing};
 use hunch_core::pass::Pass;
+use hunch_core::refusal::Refusal;
 use hunch_core::request::Request;
 use hunch_core::tensor::Tensor;
 use hunch_cpu::{Cpu, Work};
@@ -38,17 +39,14 @@ pub fn read(path: &Path, table: &TableArgs) -> Result<Vec<(String, Request)>> {
 }
 
 fn bodies(name: &str, bytes: &[u8], table: &TableArgs) -> Result<Vec<(String, Value)>> {
-    let first = Records::new(bytes).next().and_then(|record| record.ok()?.value.ok());
-    if first.is_some_and(|first| first.get("questions").is_some()) {
-        let body = |record| {
-            let Record { line, value } = record?;
-            anyhow::Ok((format!("line {line}"), value.with_context(|| format!("line {line} is not JSON"))?))
-        };
-        return Records::new(bytes).map(body).collect();
+    let (mut rows, mut bodies) = (Rows::open(bytes, table)?, Vec::new());
+    rows.explain(name);
+    while let Some(Row { line, content, .. }) = rows.read()? {
+        let content = content.map_err(|fault| anyhow!("line {line}: {}", Refusal::from(fault)))?;
+        bodies.push((format!("line {line}"), content.body));
     }
-    let mut cases = Vec::new();
-    labelled::read(name, bytes, table, &mut cases)?;
-    Ok(cases.into_iter().map(|case| (format!("row {}", case.id), case.body)).collect())
+    ensure!(!bodies.is_empty(), "it holds no request");
+    Ok(bodies)
 }
 
 /// The largest magnitudes, by layer and input.

@@ -121,6 +121,10 @@ fn item_question(question: &Value, mut about: Value) -> Result<Asked> {
     }
     let is_excluded = about.take("provenance").get("exclude_reason").is_some_and(|reason| !reason.is_falsy());
     let label = Some(about.take("expected")).filter(|label| *label != Value::Null && !is_excluded);
-    let expected = label.map(|label| label::find(&label, question, &labels, Some(ScoreLabels::Index))).transpose();
-    Ok(Asked { name: QUESTION.into(), kind: kind(question), labels, expected: expected.context("`expected`")? })
+    let find = |label: Value| {
+        let found = label::find(&label, question, &labels, Some(ScoreLabels::Index)).ok();
+        found.with_context(|| format!("`expected` is {label}, which is neither null nor one of the labels {labels:?}"))
+    };
+    let expected = label.map(find).transpose()?;
+    Ok(Asked { name: QUESTION.into(), kind: kind(question), labels, expected })
 }

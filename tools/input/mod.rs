@@ -4,12 +4,12 @@ mod cells;
 mod columns;
 mod label;
 pub mod labelled;
-pub mod records;
+mod records;
 pub mod rows;
 mod table;
 #[cfg(test)]
 mod tests;
-pub mod text;
+mod text;
 
 use encoding_rs::Encoding;
 use label::ScoreLabels;

@@ -92,7 +92,7 @@ fn a_fault_in_json_names_its_line_and_cause() {
         ("{\"id\": 1}".into(), "line 2: a labelled row is an object with"),
         (score_with("id", json!(null)), "line 2: `id` must be a string"),
         (score_with("question", json!("How?")), "line 2: `question` must be an object"),
-        (score_with("expected", json!("high")), "line 2: `expected`: \"high\" is"),
+        (score_with("expected", json!("high")), "line 2: `expected` is \"high\""),
         (score_with("labels", json!(["1", "2"])), "line 2: the labels are [\"1\", \"2\"]"),
         (wrapped(r#"{"opne": true}"#), "line 2: `expected` names \"opne\""),
         (wrapped("true"), "line 2: `expected` must be an object"),
