@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Measures hunch on JevBench and writes a receipt under results/. Flags go on to `hunch bench`: see docs/benchmark.md.
 #
-#   ./bench.sh               the 231 public items, sent to the running server or to one started for the run
-#   ./bench.sh --synthetic   no download: random weights of the real geometry, prompts of the real lengths
+#   ./bench.sh                   the 231 public items, sent to the running server or to one started for the run
+#   ./bench.sh --synthetic       no download: random weights of the real geometry, prompts of the real lengths
+#   ./bench.sh --check RECEIPT   no run: recompute a receipt's summary and verify its hashes
 #
 # With HUNCH_BIN and HUNCH_COMMIT set, it needs neither cargo nor git.
 set -euo pipefail
@@ -26,8 +27,8 @@ export TMPDIR=$scratch HUNCH_RESULTS=${HUNCH_RESULTS:-$root/results}
 
 # On a DGX Spark, unless the flags settle the matter, both precisions and both placements are measured.
 compares_setups() {
-    [[ -z ${HUNCH_PRECISION:-}${HUNCH_WEIGHTS:-}${HUNCH_KERNELS:-}${HUNCH_URL:-} && ${HUNCH_DEVICE:-} != cpu ]] &&
-        [[ ! " $* " =~ \ (--(precision|weights|kernels|url|help)[\ =]|--device[\ =]cpu\ |-h\ ) ]] &&
+    [[ -z ${HUNCH_PRECISION:-}${HUNCH_WEIGHTS:-}${HUNCH_KERNELS:-}${HUNCH_URL:-}${HUNCH_CHECK:-} && ${HUNCH_DEVICE:-} != cpu ]] &&
+        [[ ! " $* " =~ \ (--(precision|weights|kernels|url|check|help)[\ =]|--device[\ =]cpu\ |-h\ ) ]] &&
         [[ $(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null) == 12.1 ]]
 }
 

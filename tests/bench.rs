@@ -1,6 +1,8 @@
 //! `hunch bench` and bench.sh on tiny random models.
 
 mod common;
+#[path = "bench/eval.rs"]
+mod eval;
 #[path = "bench/faulty.rs"]
 mod faulty;
 #[path = "bench/probes.rs"]
@@ -83,6 +85,7 @@ fn the_script_runs_the_synthetic_benchmark_without_cargo_or_git_and_cleans_up() 
     let output = succeeds(script.env("HUNCH_BIN", env!("CARGO_BIN_EXE_hunch")).env("HUNCH_COMMIT", "abc123"));
     assert_eq!(std::fs::read_dir(scratch.path()).unwrap().count(), 0);
     assert!(output.contains("The weights are random") && output.contains("210/231"), "{output}");
+    assert!(output.contains("No comparison with the published accuracy: the weights are random."), "{output}");
 
     let (receipt, text) = bench.receipt(&output);
     for (field, value) in
@@ -234,5 +237,6 @@ fn on_a_spark_the_script_times_both_precisions_and_both_placements() {
     assert_eq!(runs("12.1", &[]), all);
     assert_eq!(runs("12.1", &["--precision=w4a8"]), "/// bench --precision=w4a8\n");
     assert_eq!(runs("12.1", &["--device", "cpu"]), "/// bench --device cpu\n");
+    assert_eq!(runs("12.1", &["--check", "r.json"]), "/// bench --check r.json\n");
     assert_eq!(runs("9.0", &[]), "/// bench\n");
 }

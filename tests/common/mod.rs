@@ -1,6 +1,7 @@
 //! What the end-to-end tests share: the binary, a tiny model and the reference data.
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
+pub mod mock;
 mod reference;
 pub mod server;
 

@@ -1,16 +1,21 @@
 //! `hunch bench`: JevBench's items over HTTP, a sweep of pass time by rows, and a receipt of both.
 
 mod ceilings;
+mod check;
 mod filler;
 mod gemms;
 mod kernels;
 mod memory;
+mod pins;
 mod profile;
+mod published;
 mod report;
 mod scaling;
 mod shapes;
 mod sweep;
 mod target;
+#[cfg(test)]
+mod tests;
 
 use crate::eval::session::{Rules, Session};
 use crate::eval::workload::Workload;
@@ -53,6 +58,9 @@ pub struct Args {
     commit: Option<String>,
     #[command(flatten)]
     shapes: shapes::Args,
+    /// Run nothing: recompute the summary of these receipts from their rows, and verify their hashes
+    #[arg(long, env = "HUNCH_CHECK", value_name = "RECEIPT", num_args = 1..)]
+    check: Vec<PathBuf>,
     #[command(flatten)]
     table: TableArgs,
     #[command(flatten)]
@@ -62,6 +70,7 @@ pub struct Args {
 /// The fields that only this command's receipts have.
 #[derive(Default, Serialize)]
 struct Timings {
+    published: Option<published::Comparison>,
     sweep: Vec<sweep::Point>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     scaling: Vec<scaling::Point>,
@@ -74,6 +83,9 @@ struct Timings {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    if !args.check.is_empty() {
+        return check::run(&args.check);
+    }
     // Whatever can fail quickly comes before the model.
     let workload = match (&args.items[..], args.synthetic) {
         ([], _) if args.shapes.shapes => Some(Workload { kind: Kind::Shapes, files: Vec::new(), cases: Vec::new() }),
@@ -114,7 +126,9 @@ fn measure(args: Args, workload: Option<Workload>) -> Result<()> {
         (receipt.own.ceilings, receipt.own.profile) = (measured.ceilings, measured.profile);
     }
     if has_items {
-        println!("{}", report::items(&receipt));
+        let comparison = published::compare(&receipt.server, receipt.workload, &receipt.summary);
+        println!("{}\n{}", report::items(&receipt), published::statement(&comparison));
+        receipt.own.published = comparison.ok();
     } else {
         receipt.notes.iter().for_each(|note| println!("{note}"));
     }

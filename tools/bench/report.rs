@@ -1,17 +1,10 @@
 //! What a run prints: its figures beside those published for a DGX Spark.
 
+use super::published::{ITEMS, RUNS, Run};
 use super::sweep::Point;
 use super::{Timings, scaling};
 use crate::eval::report::accuracy;
 use crate::receipt::{Receipt, Summary};
-
-/// d3-ultra on JevBench's 231 public items on one DGX Spark, as published by github.com/Enntity/sparkscore:
-/// the engine, items right, Brier, ECE, and p50 and p95 in ms.
-const PUBLISHED: [(&str, usize, f64, f64, f64, f64); 3] = [
-    ("SparkScore W4A4", 210, 0.118, 0.029, 146.0, 1050.0),
-    ("SparkScore W4A8", 213, 0.115, 0.038, 158.0, 1310.0),
-    ("d3's BF16 runtime", 211, 0.117, 0.033, 633.0, 3070.0),
-];
 
 /// SparkScore W4A4's published time for one pass on the same machine: rows, ms.
 const PUBLISHED_PASSES: [(usize, usize); 4] = [(96, 101), (288, 139), (1056, 372), (4128, 1579)];
@@ -39,9 +32,9 @@ pub fn items(receipt: &Receipt<Timings>) -> String {
     let scores = quality.as_ref().map_or([None; 2], |quality| [quality.brier, quality.ece]);
     text += &figures("this run", right_of, scores, [*p50_ms, *p95_ms]);
     text += "published for d3-ultra on a DGX Spark, on JevBench's 231 public items:\n";
-    for (engine, right, brier, ece, p50_ms, p95_ms) in PUBLISHED {
+    for Run { engine, right, brier, ece, p50_ms, p95_ms, .. } in RUNS {
         text +=
-            &figures(&format!("  {engine}"), Some((right, 231)), [brier, ece].map(Some), [p50_ms, p95_ms].map(Some));
+            &figures(&format!("  {engine}"), Some((right, ITEMS)), [brier, ece].map(Some), [p50_ms, p95_ms].map(Some));
     }
     text += &format!("\n{attempted} of {items} items were sent, and {valid} got a valid answer.");
     receipt.notes.iter().fold(text, |text, note| text + "\n" + note)

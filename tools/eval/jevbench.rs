@@ -15,7 +15,7 @@ const EDITIONS: [&str; 2] = [
 pub struct Tier {
     pub name: &'static str,
     /// In each edition.
-    sha256: [&'static str; 2],
+    pub sha256: [&'static str; 2],
 }
 
 /// In the order that the harness sends them.

@@ -172,9 +172,12 @@ impl Args {
     }
 
     fn at(&self, client: Client) -> Result<Target> {
-        // A foreign server owes no answer to these.
+        // A foreign server owes no answer to these, but it must be there.
         let get = |path| client.get(path).map(|reply| reply.body).unwrap_or_default();
-        let mut info = get("/v1/info");
+        let mut info = match client.get("/v1/info") {
+            Err(error) if is_nobody_there(&error) => return Err(error),
+            reply => reply.map(|reply| reply.body).unwrap_or_default(),
+        };
         if info["detail"]["error_type"] == "loading" {
             eprintln!("waiting for it to load its model");
         }
@@ -193,6 +196,13 @@ impl Args {
         server.model_name = self.model_name.clone().unwrap_or_else(|| server.model.clone());
         server.per_question_context = get("/v1/limits")["per_question_context"].as_u64().map(|tokens| tokens as usize);
         Ok(Target { client, server })
+    }
+}
+
+fn is_nobody_there(error: &anyhow::Error) -> bool {
+    match error.downcast_ref() {
+        Some(ureq::Error::Io(error)) => error.kind() == std::io::ErrorKind::ConnectionRefused,
+        other => matches!(other, Some(ureq::Error::HostNotFound | ureq::Error::ConnectionFailed)),
     }
 }
 

@@ -8,7 +8,7 @@ mod summary;
 
 pub use destination::Destination;
 pub use metrics::{Bin, Quality, bins, quantile};
-pub use row::{Answer, Row};
+pub use row::{Answer, Row, sha256 as rows_sha256};
 pub use stored::{Stored, read};
 pub use summary::{Part, Summary};
 

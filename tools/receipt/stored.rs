@@ -93,3 +93,57 @@ impl Stored {
         row::latencies_ms(&self.rows)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    /// As the first release wrote them.
+    const EARLY: &str = r#"{"format": "hunch-bench", "version": 1, "date": "2026-12-25T16:01:31Z", "commit": null,
+        "weights": "trained", "notes": [], "server": {}, "workload": "items", "files": [], "summary": {"items": 1},
+        "items": [{"id": "é", "family": null, "group": null, "type": "noul", "status": 200, "input_tokens": 9,
+        "latency_ms": 2.5, "pass_ms": 2, "answer": {"probabilities": [0.25, 0.75], "predicted": 1}, "expected": 0}]}"#;
+
+    #[test]
+    fn a_receipt_saved_on_windows_is_the_same_receipt() {
+        let (rows, marked) =
+            (Stored::parse(EARLY.as_bytes()).unwrap().rows, format!("\u{feff}{}", EARLY.replace('\n', "\r\n")));
+        assert_eq!((&*rows[0].id, rows[0].expected, &rows[0].digest), ("é", Some(0), &None));
+        let wide = |unit: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(unit).collect();
+        for bytes in [marked.clone().into_bytes(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)] {
+            assert_eq!(Stored::parse(&bytes).unwrap().rows, rows);
+        }
+    }
+
+    #[test]
+    fn a_fault_is_named() {
+        for (sound, damaged, message) in [
+            ("hunch-bench", "other", "it is no receipt"),
+            ("\"version\": 1", "\"version\": 2", "it is of version 2"),
+            ("\"predicted\": 1", "\"predicted\": 2", "row 1 of `items`: `predicted` is 2"),
+            ("\"expected\": 0", "\"expected\": 2", "`expected` is 2"),
+            ("0.75", "1.75", "outside 0 to 1"),
+            ("\"latency_ms\"", "\"time\"", "missing field `latency_ms`"),
+            ("}]}", "}]", "line 4"),
+        ] {
+            let error = format!("{:#}", Stored::parse(EARLY.replace(sound, damaged).as_bytes()).unwrap_err());
+            assert!(error.contains(message), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, cases: 2000, ..Default::default() })]
+
+        #[test]
+        fn whatever_is_accepted_can_be_scored(at in 0..EARLY.len(), cut in 0..3usize, text in "[0-9e.,\\-\\]\"\0]{0,3}") {
+            let mut bytes = EARLY.as_bytes().to_vec();
+            bytes.splice(at..(at + cut).min(EARLY.len()), text.bytes());
+            if let Ok(stored) = Stored::parse(&bytes) {
+                let quality = crate::receipt::Summary::of(stored.items, &stored.rows).quality;
+                prop_assert!(quality.and_then(|quality| quality.brier).is_none_or(|brier| brier.is_finite()));
+            }
+        }
+    }
+}
