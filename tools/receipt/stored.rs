@@ -8,7 +8,6 @@ use serde_json::Value;
 use std::path::Path;
 
 #[derive(Clone, Debug)]
-#[allow(dead_code)]
 pub struct Stored {
     pub format: String,
     pub date: String,
@@ -88,7 +87,6 @@ impl Stored {
     }
 
     /// One for each item, however many questions it has.
-    #[allow(dead_code)]
     pub fn latencies_ms(&self) -> Vec<f64> {
         row::latencies_ms(&self.rows)
     }
