@@ -81,9 +81,9 @@ fn a_liking_for_a_place_a_name_or_company_shows_in_its_own_probe() {
 
 #[test]
 fn a_silent_cut_is_told_from_a_refusal_a_crash_and_a_missing_count() {
-    let (none, at) = (Faults::default(), Some(3000));
+    let (none, at) = (Faults::default(), Some(2500));
     for (faults, verdict, lost_by_depth, words) in [
-        (Faults { cuts_at_tokens: at, ..none }, "truncates", [0, 0, 0, 6, 6], "but counted 3040"),
+        (Faults { cuts_at_tokens: at, ..none }, "truncates", [0, 0, 0, 6, 6], "but counted 2540"),
         (Faults { refuses_over_tokens: at, ..none }, "refuses", [0; 5], "were refused (status 400)"),
         (Faults { breaks_over_tokens: at, ..none }, "fails", [0; 5], "no valid answer (status 500)"),
         (Faults { counts_nothing: true, ..none }, "uncounted", [0; 5], "gives no count"),

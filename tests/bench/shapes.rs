@@ -1,6 +1,6 @@
 //! `hunch bench --shapes`.
 
-use crate::common::succeeds;
+use crate::common::{succeeds, tiny_model};
 use crate::faulty::{Faults, Faulty};
 use crate::{Bench, column};
 use serde_json::Value;
@@ -125,8 +125,8 @@ fn a_gpu_s_memory_is_the_process_s_if_nvidia_smi_knows_it_and_else_the_card_s() 
 
 #[test]
 fn a_tiny_model_takes_the_shape_that_fits_and_refuses_the_others() {
-    let bench = Bench::new();
-    let output = succeeds(&mut bench.command(&["--shapes", "--synthetic", "--tiny", "--max-context", "2000"]));
+    let (bench, model) = (Bench::new(), tiny_model("smollm2-135m-instruct"));
+    let output = succeeds(bench.command(&["--shapes", "--max-context", "2000", "--model"]).arg(model.path()));
     let (receipt, _) = bench.receipt(&output);
     let shapes = &receipt["shapes"];
     assert_eq!(column(shapes, "outcome"), ["answered", "refused", "refused", "refused"]);

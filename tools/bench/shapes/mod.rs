@@ -99,7 +99,12 @@ pub fn run(args: &Args, session: &Session, server: &Server, is_own: bool) -> Vec
         let characters = (state_tokens as f64 / rate.unwrap_or(1.0)).round() as usize;
         // No two requests share a state, so a server's prefix cache answers none of them.
         let states = seeds.by_ref().map(|seed| filler::seeded_state(characters, seed));
-        measure(sender, &gauge, state_tokens, questions, states)
+        let shape = measure(sender, &gauge, state_tokens, questions, states);
+        if shape.outcome == Outcome::Failed {
+            // The server may still be at work on it. These requests wait for that, so that the next shape does not.
+            sender.sizing(1);
+        }
+        shape
     }));
     // These requests have a shape's questions, so they wait until every shape has been timed cold.
     if let Some(rate) = rate {

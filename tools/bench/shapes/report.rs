@@ -31,8 +31,12 @@ pub fn table(shapes: &[Shape]) -> String {
             Some(Source::Resident) => "The peak is the resident memory of the server's process.".into(),
             None => format!("A peak is unknown: {}.", shape.memory_unknown.unwrap_or_default()),
         };
-        let uncounted = "The server gives no count of tokens, so a character was taken for one.";
-        for note in [memory].into_iter().chain(shape.counted_state_tokens.is_none().then(|| uncounted.into())) {
+        let sizing = match (shape.input_tokens, shape.counted_state_tokens) {
+            (None, _) => Some("The server gives no count of tokens, so a character was taken for one."),
+            (_, None) => Some("A state's size is unconfirmed: the short states got no counts, or none that grew."),
+            _ => None,
+        };
+        for note in [memory].into_iter().chain(sizing.map(String::from)) {
             if !notes.contains(&note) {
                 notes.push(note);
             }
