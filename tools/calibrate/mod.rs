@@ -101,6 +101,21 @@ fn sample(row: &Row) -> Option<Sample<'_>> {
     Some(Sample::new(Unit::of(row), answer, row.expected?))
 }
 
+/// Another engine's floor is in no receipt, and nor is that of a mask which requests choose. But it leaves many
+/// answers at one least confidence.
+fn unrecorded_floor(rows: &[&Row]) -> Option<String> {
+    let answers = rows.iter().filter(|row| row.kind == "noul").filter_map(|row| row.answer.as_ref());
+    let confidences: Vec<f64> = answers.map(|answer| answer.probabilities[answer.predicted]).collect();
+    let least = confidences.iter().copied().reduce(f64::min).filter(|&least| least > 0.5)?;
+    let tied = confidences.iter().filter(|&&confidence| confidence - least < 1e-12).count();
+    (tied >= 5.max(confidences.len() / 20)).then(|| {
+        format!(
+            "{tied} noul answers share the least confidence, {least:.4}. If the server has a floor there, \
+             their fit is wrong: run again without it."
+        )
+    })
+}
+
 fn four_digits(value: f64) -> f64 {
     format!("{value:.3e}").parse().unwrap_or(value)
 }
@@ -120,6 +135,9 @@ impl Report {
         let temperature = settings.filter(|_| is_any_fitted).map(|settings| settings.join(","));
 
         let mut notes: Vec<String> = types.iter().filter_map(Fit::explanation).collect();
+        if types.iter().any(|fit| fit.kind == "noul" && fit.factor.is_some()) {
+            notes.extend(unrecorded_floor(&rows));
+        }
         if used < rows.len() {
             notes.push(format!("Left out for having no label, no answer or one option: {} rows.", rows.len() - used));
         }

@@ -45,6 +45,14 @@ def test_the_flag_is_composed_and_keeps_what_was_not_fitted(hunch, tmp_path):
     assert (foreign["temperature"], foreign["types"][0]["factor"]) == (None, pytest.approx(2))
 
 
+@pytest.mark.parametrize("floor", [0, 0.8])
+def test_a_floor_that_the_receipt_does_not_record_is_noticed(hunch, tmp_path, floor):
+    yeses = [max(p, floor) if p >= 0.5 else min(p, 1 - floor) for p in np.linspace(0.01, 0.99, 50)]
+    rows = [row(index, [1 - yes, yes], index % 2, type="noul") for index, yes in enumerate(yeses)]
+    printed = run(hunch, "calibrate", write(tmp_path / "a", rows)).stdout
+    assert ("share the least confidence" in printed) == bool(floor)
+
+
 def test_a_label_with_no_probability_still_counts_against_the_model(hunch, tmp_path):
     found = report(hunch, "calibrate", write(tmp_path / "a", [*nine_to_one(180, 20), row("sure", [1.0, 0.0], 1)]))
     assert found["types"][1]["factor"] > 1.3
