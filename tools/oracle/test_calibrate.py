@@ -76,7 +76,7 @@ def test_a_server_given_the_flag_answers_as_predicted(hunch, tiny, tmp_path):
         "choice": {"type": "choice", "instructions": "Which?", "criteria": {"a": None, "b": None, "c": None}},
         "score": {"type": "score", "instructions": "Size?", "criteria": ["Small", "Large"]},
     }
-    lines = [{"id": str(index), "body": {"state": str(index), "questions": questions}} for index in range(4)]
+    lines = [{"id": text, "body": {"state": text, "questions": questions}, "expected": None} for text in "1234"]
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, lines)))
 
     def evaluate(name, temperature):

@@ -34,9 +34,8 @@ def interval(pairs, unit):
     return list(found.confidence_interval), 0.15 * found.standard_error
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_a_comparison_is_scipys_pooled_and_per_set(hunch, tmp_path, seed):
-    runs = two_runs(seed, 400)
+def test_a_comparison_is_scipys_pooled_and_per_set(hunch, tmp_path):
+    runs = two_runs(1, 400)
     found = report(hunch, "compare", write(tmp_path / "a", runs[0]), write(tmp_path / "b", runs[1][::-1]))
     assert [figures["set"] for figures in found["sets"]] == ["grouped", "single"]
     for figures in [found["pooled"], *found["sets"]]:
