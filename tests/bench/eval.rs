@@ -156,14 +156,17 @@ fn an_interrupted_run_leaves_the_rows_so_far() {
         foreign(call, 0.75)
     });
     let bench = choices(2000);
-    let child = bench.eval(&["--url", &mock.url]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut eval = bench.eval(&["--url", &mock.url, "--out", "r.json"]);
+    let mut child = eval.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     arrival.recv_timeout(std::time::Duration::from_secs(60)).unwrap();
+    // As when the same signal ends the reader of a pipe.
+    drop(child.stdout.take());
     // SAFETY: `kill` takes no pointers, and the child has not been waited for, so the id is still its own.
     assert_eq!(unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGTERM) }, 0);
     release.send(()).unwrap();
     let output = child.wait_with_output().unwrap();
     assert!(output.status.code() == Some(1) && String::from_utf8_lossy(&output.stderr).contains("interrupted"));
-    let summary = &bench.receipt(&String::from_utf8(output.stdout).unwrap()).0["summary"];
+    let summary = &bench.receipt("receipt: r.json").0["summary"];
     assert!(summary["valid"] == summary["attempted"] && (2..=3).contains(&summary["valid"].as_u64().unwrap()));
 }
 

@@ -17,6 +17,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 
+use crate::eval::report::say;
 use crate::eval::session::{Rules, Session};
 use crate::eval::workload::Workload;
 use crate::eval::{self, client};
@@ -113,7 +114,7 @@ fn measure(args: Args, workload: Option<Workload>) -> Result<()> {
         None => Workload::synthetic(Filler::measure(client, model)?.jevbench()),
     };
     let cases = workload.first(args.limit);
-    println!("{}", eval::report::heading(&server, &workload));
+    say(format_args!("{}", eval::report::heading(&server, &workload)));
     eval::interrupt::catch();
     // Before all else, so that they meet a cold server.
     let shapes = shapes::run(&args.shapes, &session, &server, own.is_some());
@@ -127,27 +128,27 @@ fn measure(args: Args, workload: Option<Workload>) -> Result<()> {
     }
     if has_items {
         let comparison = published::compare(&receipt.server, receipt.workload, &receipt.summary);
-        println!("{}\n{}", report::items(&receipt), published::statement(&comparison));
+        say(format_args!("{}\n{}", report::items(&receipt), published::statement(&comparison)));
         receipt.own.published = comparison.ok();
     } else {
-        receipt.notes.iter().for_each(|note| println!("{note}"));
+        receipt.notes.iter().for_each(|note| say(format_args!("{note}")));
     }
 
     // A run that fails midway still leaves its receipt.
     let outcome = outcome.and_then(|()| {
         sweep::run(client, &server, sweep, |point| {
-            println!("{}", report::point(&point, receipt.own.sweep.is_empty()));
+            say(format_args!("{}", report::point(&point, receipt.own.sweep.is_empty())));
             receipt.own.sweep.push(point);
         })
     });
     let outcome = outcome.and_then(|()| {
         scaling::run(client, model, &args.scaling, is_on_own_gpu, |point| {
-            println!("{}", report::scaling(&point, receipt.own.scaling.is_empty()));
+            say(format_args!("{}", report::scaling(&point, receipt.own.scaling.is_empty())));
             receipt.own.scaling.push(point);
         })
     });
     let outcome = outcome.and_then(|()| shapes::check(&shapes));
     receipt.own.shapes = shapes;
-    println!("\nreceipt: {}", results.publish(&receipt, &server)?.display());
+    say(format_args!("\nreceipt: {}", results.publish(&receipt, &server)?.display()));
     outcome
 }

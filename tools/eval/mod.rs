@@ -17,6 +17,7 @@ use crate::input::labelled::TableArgs;
 use crate::receipt::{self, Destination, Receipt};
 use anyhow::{Result, ensure};
 use repeats::Repeats;
+use report::say;
 use serde::Serialize;
 use session::{Rules, Session};
 use std::path::PathBuf;
@@ -70,26 +71,29 @@ pub fn run(args: Args) -> Result<()> {
     let session = Session::new(client, &server, args.target.max_questions(), Rules::Patient);
 
     let cases = workload.first(args.limit);
-    println!("{}", report::heading(&server, &workload));
+    say(format_args!("{}", report::heading(&server, &workload)));
     interrupt::catch();
     let (answered, outcome) = run::run(&session, cases);
     server.learn_name(answered.iter().find_map(|answered| answered.model.as_deref()));
     let rows = run::rows(cases, &answered);
     let mut receipt = Receipt::new(receipt::EVAL, &server, args.commit, &workload, rows, Findings::default())?;
     receipt.max_questions = session.max_questions();
-    println!("{}", report::results(&receipt));
+    say(format_args!("{}", report::results(&receipt)));
 
     // A run that fails midway still leaves its receipt.
     let outcome = outcome.and_then(|()| {
         let has_answer = answered.iter().any(|answered| answered.answers.iter().any(Option::is_some));
         ensure!(has_answer || cases.is_empty(), "no question got an answer. The warnings above have the causes.");
         receipt.own.repeats = repeats::run(&session, cases, &answered, args.repeats)?;
-        receipt.own.repeats.iter().for_each(|repeats| println!("{repeats}"));
+        receipt.own.repeats.iter().for_each(|repeats| say(format_args!("{repeats}")));
         if args.probes.probes {
-            println!("\n{}", receipt.own.probes.insert(probes::run(&args.probes, &session, cases, &answered)?));
+            say(format_args!(
+                "\n{}",
+                receipt.own.probes.insert(probes::run(&args.probes, &session, cases, &answered)?)
+            ));
         }
         Ok(())
     });
-    println!("\nreceipt: {}", destination.publish(&receipt, &server)?.display());
+    say(format_args!("\nreceipt: {}", destination.publish(&receipt, &server)?.display()));
     outcome
 }

@@ -3,7 +3,19 @@
 use super::target::Server;
 use super::workload::Workload;
 use crate::receipt::{Kind, Part, Receipt, Summary};
+use std::fmt::Arguments;
+use std::io::Write;
 use std::iter::once;
+
+/// Ctrl-C also ends a `tee` that reads the output, and the receipt must still be written. So a closed pipe is no error.
+pub fn say(line: Arguments) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// The same for standard error.
+pub fn warn(line: Arguments) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
 
 /// A name from a file or a server, with nothing in it that a terminal would obey.
 pub fn printable(name: &str) -> String {

@@ -1,5 +1,6 @@
 //! Sends the cases one at a time, in order, and keeps a row for each question.
 
+use super::report::warn;
 use super::session::{Answered, Session};
 use crate::input::labelled::Case;
 use crate::receipt::Row;
@@ -25,9 +26,9 @@ pub fn run(session: &Session, cases: &[Case]) -> (Vec<Answered>, Result<()>) {
         if let Some(refusal) = answered.refusals.iter().flatten().next() {
             warnings += 1;
             if warnings <= MAX_WARNINGS || answered.stop.is_some() {
-                eprintln!("warning: item {:?} failed: {}", case.id, refusal.detail);
+                warn(format_args!("warning: item {:?} failed: {}", case.id, refusal.detail));
             } else if warnings == MAX_WARNINGS + 1 {
-                eprintln!("warning: more items fail; the receipt names each.");
+                warn(format_args!("warning: more items fail; the receipt names each."));
             }
         }
         let stop = answered.stop;
@@ -36,7 +37,7 @@ pub fn run(session: &Session, cases: &[Case]) -> (Vec<Answered>, Result<()>) {
             return (all, stopped(reason));
         }
         if reported.elapsed() >= PROGRESS_EVERY {
-            eprintln!("{number} of {} items", cases.len());
+            warn(format_args!("{number} of {} items", cases.len()));
             reported = Instant::now();
         }
     }

@@ -1,6 +1,7 @@
 //! Puts cases to one server, in as many requests as its cap on questions needs, and knows when to give up.
 
 use super::client::{Client, Reply};
+use super::report::warn;
 use super::target::Server;
 use super::{answer, interrupt};
 use crate::input::labelled::{Asked, Case};
@@ -154,7 +155,7 @@ impl Session {
                 return Ok((reply, latency_ms));
             };
             let wait = busy.retry_after.unwrap_or(Duration::from_secs(1 << retries)).min(LONGEST_WAIT);
-            eprintln!("the server is busy (status {}); asking again in {} s", busy.status, wait.as_secs());
+            warn(format_args!("the server is busy (status {}); asking again in {} s", busy.status, wait.as_secs()));
             let started = Instant::now();
             while started.elapsed() < wait {
                 interrupt::check()?;
