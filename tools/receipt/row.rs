@@ -42,6 +42,7 @@ pub fn by_item(rows: &[Row]) -> impl Iterator<Item = &[Row]> {
     rows.chunk_by(|a, b| a.id == b.id)
 }
 
+/// One for each item, however many questions it has.
 pub fn latencies_ms(rows: &[Row]) -> Vec<f64> {
     by_item(rows).map(|item| item[0].latency_ms).collect()
 }

@@ -1,6 +1,6 @@
 //! Opens a receipt of either format, from this release or an earlier one.
 
-use super::row::{self, Row};
+use super::row::Row;
 use super::{BENCH, EVAL, File, Kind, VERSION, Weights};
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
@@ -10,7 +10,6 @@ use std::path::Path;
 #[derive(Clone, Debug)]
 pub struct Stored {
     pub format: String,
-    pub date: String,
     pub weights: Weights,
     pub notes: Vec<String>,
     /// `/v1/info`, or a foreign server's `url` and `model`.
@@ -74,7 +73,6 @@ impl Stored {
         let rows = rows.map(|(json, number)| row(json).with_context(|| format!("row {number} of `items`")));
         Ok(Stored {
             format: format.into(),
-            date: field(&json, "date")?,
             weights: field(&json, "weights")?,
             notes: field(&json, "notes")?,
             server: field(&json, "server")?,
@@ -84,11 +82,6 @@ impl Stored {
             rows: rows.collect::<Result<_>>()?,
             json,
         })
-    }
-
-    /// One for each item, however many questions it has.
-    pub fn latencies_ms(&self) -> Vec<f64> {
-        row::latencies_ms(&self.rows)
     }
 }
 
