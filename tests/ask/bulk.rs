@@ -5,6 +5,7 @@ use super::request;
 use serde_json::{Value, json};
 use std::fs;
 use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -64,31 +65,30 @@ fn a_table_is_answered_as_its_requests_are_and_no_cell_is_a_formula() {
 fn a_run_that_is_killed_goes_on_with_nothing_lost_or_doubled() {
     let model = tiny_model("d3-lite");
     let (folder, out) = (model.path(), model.path().join("out.jsonl"));
-    let rows: Vec<_> = (0..100).map(|row| json!({"id": row, "body": request(&row.to_string())})).collect();
+    let mut rows: Vec<_> = (0..24).map(|row| json!({"id": row, "body": request(&row.to_string())})).collect();
+    // Its refusal overfills a pipe, so a run whose standard error nobody reads stays at this row until it is killed.
+    rows[4]["body"]["questions"] = json!({"q".repeat(200_000): {}});
     fs::write(folder.join("rows.txt"), json!(rows).to_string()).unwrap();
-    let whole = succeeds(&mut ask(folder, "rows.txt"));
-    assert!(values(&whole).iter().map(|line| line["id"].as_u64().unwrap()).eq(0..100));
+    let whole = String::from_utf8(ask(folder, "rows.txt").output().unwrap().stdout).unwrap();
+    assert!(values(&whole).iter().map(|line| line["id"].as_u64().unwrap()).eq(0..24));
 
     let run = || ask(folder, "rows.txt --out out.jsonl");
-    let (mut child, started) = (run().stderr(Stdio::null()).spawn().unwrap(), Instant::now());
-    while fs::metadata(&out).map_or(0, |data| data.len()) == 0 && started.elapsed() < Duration::from_secs(60) {
-        std::thread::sleep(Duration::from_millis(1));
+    let lines = || fs::read_to_string(&out).unwrap_or_default().matches('\n').count();
+    let (mut child, started) = (run().stderr(Stdio::piped()).spawn().unwrap(), Instant::now());
+    while lines() < 4 && started.elapsed() < Duration::from_secs(60) {
+        std::thread::sleep(Duration::from_millis(10));
     }
-    // Stopped, it keeps its lock and cannot finish.
-    succeeds(Command::new("sh").args(["-c", &format!("kill -STOP {}", child.id())]));
     let second = run().output().unwrap();
     child.kill().unwrap();
-    child.wait().unwrap();
+    assert_eq!((child.wait().unwrap().signal(), lines()), (Some(9), 4));
     assert!(String::from_utf8_lossy(&second.stderr).contains("another run is writing out.jsonl"));
-    let kept = fs::read(&out).unwrap().len();
-    assert!(0 < kept && kept < whole.len());
 
-    fs::write(&out, &whole[..kept + 30]).unwrap();
-    let stderr = String::from_utf8(run().output().unwrap().stderr).unwrap();
-    assert_eq!(fs::read_to_string(&out).unwrap(), whole);
-    let words: Vec<&str> = stderr.split_whitespace().rev().collect();
-    let (passes, added): (usize, usize) = (words[1].parse().unwrap(), words[3].parse().unwrap());
-    assert!(passes < added && added == 100 - whole[..kept + 30].matches('\n').count(), "{stderr}");
+    let kept = fs::read(&out).unwrap().len();
+    fs::File::options().append(true).open(&out).unwrap().write_all(&whole.as_bytes()[kept..kept + 30]).unwrap();
+    let stderr = fails(&mut run());
+    assert!(fs::read_to_string(&out).unwrap() == whole);
+    let passes = stderr.split_once("this run added 20 in ").unwrap().1.split(' ').next().unwrap();
+    assert!(passes.parse::<usize>().unwrap() < 19, "{passes}");
 }
 
 #[test]

@@ -41,7 +41,7 @@ pub struct Source {
     rows: Rows<'static>,
     next: Option<Row>,
     rows_read: usize,
-    /// A surveyed file, and how it stood before that.
+    /// The file, and how it stood before the survey, if an output relies on that.
     surveyed: Option<(File, (u64, SystemTime))>,
 }
 
@@ -77,7 +77,7 @@ impl Source {
         }
         let (mut survey, mut surveyed) = (None, None);
         if file.metadata()?.is_file() {
-            surveyed = Some((file.try_clone()?, stamp(&file)?));
+            surveyed = out.and(Some((file.try_clone()?, stamp(&file)?)));
             survey = Some(Survey::of(&file, table).with_context(cannot_read)?);
         }
         let mut rows = Rows::open(BufReader::new(file), table).with_context(cannot_read)?;

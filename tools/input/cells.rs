@@ -6,6 +6,7 @@ use std::io::{self, BufRead};
 
 /// As many as a spreadsheet has.
 const MOST_CELLS: usize = 1 << 14;
+pub const QUOTING: &str = "A cell that holds a quote goes in quotes, with its own doubled";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flaw {
@@ -25,12 +26,14 @@ pub struct Cells {
 pub struct Splitter {
     reader: Reader,
     pub delimiter: u8,
+    /// A space after the delimiter belongs to it.
+    is_spaced: bool,
 }
 
 impl Splitter {
-    pub fn new(delimiter: u8) -> Self {
+    pub fn new(delimiter: u8, is_spaced: bool) -> Self {
         let reader = ReaderBuilder::new().delimiter(delimiter).terminator(Terminator::Any(b'\n')).build();
-        Splitter { reader, delimiter }
+        Splitter { reader, delimiter, is_spaced }
     }
 
     /// The next record, of no cells at the end. `input` must not be at an empty line.
@@ -62,6 +65,9 @@ impl Splitter {
                     spelling.clear();
                     if record_end {
                         return Ok(record);
+                    }
+                    if self.is_spaced && input.fill_buf()?.starts_with(b" ") {
+                        input.consume(1);
                     }
                 }
             }

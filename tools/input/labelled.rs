@@ -39,7 +39,7 @@ pub fn read(name: &str, bytes: &[u8], table: &TableArgs, cases: &mut Vec<Case>) 
     let (mut rows, before) = (Rows::open(bytes, table)?, cases.len());
     rows.explain(name);
     if let Rows::Table(table) = &rows {
-        ensure!(table.has_labels(), "no column is named after a question. Give --label-column");
+        table.require_labels()?;
     }
     while let Some(Row { line, shape, id, content }) = rows.read()? {
         let number = cases.len() - before + 1;
@@ -74,6 +74,7 @@ fn case(shape: Shape, id: Option<String>, content: Content, stem: &str, scores: 
         _ => bail!("`{field}` must be a string"),
     };
     let (set, family, group) = (name("set")?.unwrap_or_else(|| stem.into()), name("family")?, name("group")?);
+    ensure!(body.get("state").is_some(), "`body` must be a request, with a `state`");
     let questions = match body.get("questions") {
         Some(Value::Object(questions)) if shape == Shape::Item => vec![item_question(&questions[0].1, about)?],
         Some(Value::Object(questions)) if !questions.is_empty() => asked(questions, about.take("expected"), scores)?,
@@ -100,7 +101,7 @@ fn asked(questions: &[(String, Value)], expected: Value, scores: Option<ScoreLab
     let expected = Value::Object(expected);
     let ask = |(name, question): &(String, Value)| {
         let labels = label::answers(question).with_context(|| {
-            format!("{name:?} is not a noul, a choice with an object of `criteria`, or a score with an array of them")
+            format!("{name:?} needs the `type` noul, choice with an object of `criteria`, or score with an array")
         })?;
         let label = expected.get(name).filter(|label| **label != Value::Null);
         let expected = label.map(|label| label::find(label, question, &labels, scores)).transpose();

@@ -2,6 +2,7 @@
 
 mod cells;
 mod columns;
+mod header;
 mod label;
 pub mod labelled;
 mod records;

@@ -1,19 +1,16 @@
-//! CSV and a file of questions, as rows: finds the header, and makes a request of each record below it.
+//! CSV and a file of questions, as rows: a request for each record below the header.
 
 use super::TableArgs;
-use super::cells::{Cells, Flaw, Splitter};
-use super::columns::{Columns, Wanted, is_same};
+use super::cells::{Cells, Flaw, QUOTING, Splitter};
+use super::columns::{Columns, Wanted};
+use super::header::{self, Reading};
 use super::rows::{Content, Fault, Row, Shape};
 use super::text::{MOST_ROW_BYTES, Text};
 use anyhow::{Context, Result, bail, ensure};
 use hunch_core::json::{self, Value};
 use hunch_core::request::Request;
-use std::io::{BufRead, Read};
+use std::io::Read;
 use std::path::Path;
-
-const DELIMITERS: &[u8] = b",;\t|";
-const MOST_TITLE_LINES: usize = 50;
-const QUOTING: &str = "A cell that holds a quote goes in quotes, with its own doubled";
 
 pub struct Table<'a> {
     text: Text<'a>,
@@ -61,107 +58,34 @@ fn decode(text: &Text, cells: Vec<Vec<u8>>) -> Result<Vec<String>, String> {
     (1..).zip(cells).map(decode).collect()
 }
 
-/// A line that may be the header, as one delimiter splits it.
-struct Reading {
-    delimiter: u8,
-    cells: Cells,
-    /// Only for telling the header from a title, whose bytes do not matter.
-    names: Vec<String>,
-}
-
-impl Reading {
-    fn filled(&self) -> usize {
-        self.names.iter().filter(|name| !name.trim().is_empty()).count()
-    }
-}
-
-/// The next line under each delimiter, with as many more lines as a quoted cell takes.
-fn read_line(text: &mut Text, delimiters: &[u8]) -> Result<Vec<Reading>> {
-    let (first_line, mut line) = (text.line, Vec::new());
-    loop {
-        text.take_while(&mut line, |byte| byte != b'\n')?;
-        let has_more = text.peek()?.is_some();
-        text.consume(has_more.into());
-        let split = |&delimiter: &u8| {
-            let cells = Splitter::new(delimiter).read(&mut &line[..])?;
-            let names = cells.cells.iter().map(|cell| String::from_utf8_lossy(cell).into()).collect();
-            Ok(Reading { delimiter, cells, names })
-        };
-        let readings = delimiters.iter().map(split).collect::<Result<Vec<_>>>()?;
-        let is_odd = line.iter().filter(|&&byte| byte == b'"').count() % 2 == 1;
-        if !is_odd || readings.iter().all(|reading| reading.cells.flaw.is_none()) {
-            return Ok(readings);
-        }
-        let can_go_on = has_more && text.line < first_line + MOST_TITLE_LINES;
-        ensure!(can_go_on, "line {first_line}: a quote is never closed. {QUOTING}");
-        line.push(b'\n');
-    }
-}
-
-/// The header is the first line that has every column that a flag names, or with no such flag, two cells or more.
-/// Also returns its line, and whether a name in it bears that out.
-fn find_header(text: &mut Text, args: &TableArgs, wanted: &Wanted) -> Result<(usize, Reading, bool)> {
-    let (named, is_given) = (wanted.named(), args.header_line.is_some());
-    let mut delimiters = args.delimiter.map_or(DELIMITERS.to_vec(), |delimiter| vec![delimiter]);
-    while args.header_line.is_some_and(|line| text.line < line.get()) && text.skip_until(b'\n')? > 0 {}
-    let (last_line, mut widest, mut bare_line) = (text.line + MOST_TITLE_LINES, None::<(usize, Reading)>, None);
-    while text.line <= last_line && text.peek()?.is_some() {
-        let line = text.line;
-        let mut readings = read_line(text, &delimiters)?;
-        // Excel's way to name the delimiter.
-        if let (1, Some(&[delimiter])) = (line, readings[0].names.join(",").as_bytes().strip_prefix(b"sep=")) {
-            delimiters = vec![args.delimiter.unwrap_or(delimiter)];
-            continue;
-        }
-        if readings.iter().any(|reading| reading.filled() == 0) {
-            ensure!(!is_given, "--header-line is {line}, but that line is blank");
-            bare_line = None;
-            continue;
-        }
-        readings.sort_by_key(|reading| (reading.cells.flaw.is_some(), std::cmp::Reverse(reading.names.len())));
-        let has_named = |reading: &Reading| named.iter().all(|name| reading.names.iter().any(|own| is_same(own, name)));
-        let fits = |reading: &Reading| has_named(reading) && (is_given || !named.is_empty() || reading.filled() > 1);
-        let Some(at) = readings.iter().position(fits).or(is_given.then_some(0)) else {
-            let reading = readings.swap_remove(0);
-            bare_line = (reading.names.len() == 1).then_some(line);
-            widest = widest.filter(|(_, widest)| widest.filled() >= reading.filled()).or(Some((line, reading)));
-            continue;
-        };
-        let header = readings.remove(at);
-        let is_rival = |other: &&Reading| other.cells.flaw.is_none() && other.filled() > 1 && fits(other);
-        if let Some(other) = readings.iter().find(is_rival) {
-            let (one, other) = (char::from(header.delimiter), char::from(other.delimiter));
-            bail!("line {line}: {one:?} or {other:?} could separate the header's cells. Give --delimiter");
-        }
-        let is_certain = is_given || !named.is_empty() || header.names.iter().any(|name| wanted.is_reserved(name));
-        if let Some(above) = bare_line.filter(|_| !is_certain) {
-            bail!("line {above} could be a title above line {line}, or the header of one column. Give --header-line");
-        }
-        return Ok((line, header, is_certain));
-    }
-    let (line, Reading { names, .. }) = widest.context("it holds no header")?;
-    ensure!(named.is_empty(), "no line has the columns {named:?}. The cells of line {line} are {names:?}");
-    bail!("line {line} could be a title, or the header of one column. Name that column with --state-column")
-}
-
 impl<'a> Table<'a> {
     pub fn open(mut text: Text<'a>, questions: &Path, args: &TableArgs) -> Result<Self> {
         let template = read_template(questions).with_context(|| format!("--questions {}", questions.display()))?;
         let trial = request(&template, Value::Null);
         let wanted = Wanted::new(args, &super::rows::question_names(&trial).collect::<Vec<_>>())?;
         ensure!(text.peek()? != Some(b'{'), "line 1 begins as JSON does, but --questions is for CSV");
-        let (header_line, Reading { delimiter, cells, .. }, is_certain) = find_header(&mut text, args, &wanted)?;
+        let (header_line, Reading { delimiter, is_spaced, cells, .. }, is_certain) =
+            header::find(&mut text, args, &wanted)?;
         let place = || {
             ensure!(cells.flaw.is_none(), "its cells cannot be told apart. {QUOTING}");
             let names = decode(&text, cells.cells).map_err(anyhow::Error::msg)?;
             wanted.place(names.iter().map(|name| name.trim().into()).collect())
         };
         let columns = place().with_context(|| format!("line {header_line}, the header"))?;
-        Ok(Table { text, splitter: Splitter::new(delimiter), header_line, is_in_doubt: !is_certain, columns, template })
+        Ok(Table {
+            text,
+            splitter: Splitter::new(delimiter, is_spaced),
+            header_line,
+            is_in_doubt: !is_certain,
+            columns,
+            template,
+        })
     }
 
-    pub fn has_labels(&self) -> bool {
-        !self.columns.labels.is_empty()
+    pub fn require_labels(&self) -> Result<()> {
+        let (line, Columns { names, labels, .. }) = (self.header_line, &self.columns);
+        ensure!(!labels.is_empty(), "line {line}: none of {names:?} is named after a question. Give --label-column");
+        Ok(())
     }
 
     /// An error means that the rest cannot be read.

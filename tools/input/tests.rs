@@ -95,6 +95,7 @@ fn a_fault_in_json_names_its_line_and_cause() {
         (score_with("expected", json!("high")), "line 2: `expected` is \"high\""),
         (score_with("labels", json!(["1", "2"])), "line 2: the labels are [\"1\", \"2\"]"),
         (wrapped(r#"{"opne": true}"#), "line 2: `expected` names \"opne\""),
+        (wrapped("null").replace("state", "sate"), "line 2: `body` must be a request, with a `state`"),
         (wrapped("true"), "line 2: `expected` must be an object"),
         (wrapped(r#"{"soon": 2}"#), "line 2: the label of \"soon\": 2 is"),
         (first.clone(), "line 2: the id \"first\" is that of an earlier item"),
@@ -116,6 +117,8 @@ fn a_table_as_people_save_it_reads_as_the_clean_one() {
         format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")).into(),
         CLEAN.replace('\n', "\r").trim_end().into(),
         utf16(&separated("\t")),
+        separated(", ").into(),
+        format!("Shops, May\n,,\n{CLEAN}").into(),
         format!("sep=;\n{}", separated(";")).into(),
         format!("Shops\n\n{}", CLEAN.replace("no\n", "no\n\n , ,\n")).into(),
         format!("\"Shops, 5\"\" signs\",,\nMay\n{CLEAN}").into(),
@@ -129,6 +132,18 @@ fn a_table_as_people_save_it_reads_as_the_clean_one() {
     for flags in ["--label-column open", "--header-line 2"] {
         assert_eq!(table(ONE, format!("Shops, May, all\n{CLEAN}"), flags).as_ref(), Ok(&clean));
     }
+}
+
+#[test]
+fn looking_below_a_header_of_unknown_names_loses_nothing() {
+    let args = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&args, ONE).unwrap();
+    let args = TableArgs { questions: Some(args.path().into()), ..TableArgs::default() };
+    let input = std::io::BufReader::with_capacity(2, &b"a,b\n\n,\nlong one,\"x\ny\"\n1,2"[..]);
+    let mut rows = super::rows::Rows::open(input, &args).unwrap();
+    let read = std::iter::from_fn(|| rows.read().unwrap())
+        .map(|row| format!("{} {}", row.line, row.content.ok().unwrap().body.take("state")));
+    assert_eq!(read.collect::<Vec<_>>(), [r#"4 {"a": "long one", "b": "x\ny"}"#, r#"6 {"a": "1", "b": "2"}"#]);
 }
 
 #[test]
@@ -166,6 +181,7 @@ fn a_table_that_is_broken_or_ambiguous_names_its_line_and_cause() {
         (b"text,label,open\na,no,no", "", "could hold the labels"),
         (b"a,b;open\n1,2;no", "", "line 1: ',' or ';' could separate"),
         (b"text\nshut, sadly\n", "", "line 1 could be a title above line 2"),
+        (b"Shops, May\ntext,open\nshut,no", "", "line 1 or line 2 could be the header"),
         (b"text\nshut\n", "", "line 1 could be a title, or the header"),
         (b"text,gold\nshut,no", "", "Give --label-column"),
         (b"Shops\ntext,gold\n", "--label-column glod", "The cells of line 2 are [\"text\", \"gold\"]"),

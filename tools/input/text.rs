@@ -83,6 +83,20 @@ impl<'a> Text<'a> {
         self.peek()
     }
 
+    /// The rest of the line, which is left to be read again.
+    pub fn peek_line(&mut self) -> io::Result<Vec<u8>> {
+        let (column, mut line) = (self.column, Vec::new());
+        while line.len() <= MOST_ROW_BYTES
+            && let Some(byte) = self.peek()?.filter(|&byte| byte != b'\n')
+        {
+            line.push(byte);
+            self.consume(1);
+        }
+        self.piece.splice(..self.at, line.iter().copied());
+        (self.at, self.column) = (0, column);
+        Ok(line)
+    }
+
     fn read_piece(&mut self) -> io::Result<()> {
         let bytes = self.input.fill_buf()?;
         let bytes = &bytes[..bytes.len().min(PIECE_BYTES)];
