@@ -1,6 +1,8 @@
-//! `hunch synth` as a user runs it.
+//! `hunch synth` and `hunch convert` as a user runs them.
 
 mod common;
+#[path = "synth/convert.rs"]
+mod convert;
 
 use common::{fails, hunch, succeeds, tiny_model};
 use hunch_checkpoint::{Checkpoint, sha256};

@@ -7,7 +7,7 @@ use crate::input::rows::{Row, Rows};
 use crate::selftest::watched::{Operation, Outcome, Watched};
 use anyhow::{Context, Result, anyhow, ensure};
 use hunch_checkpoint::Checkpoint;
-use hunch_core::backend::Buffer;
+use hunch_core::backend::Backend;
 use hunch_core::family::{Limits, SpecialTokens};
 use hunch_core::formats::Precision;
 use hunch_core::forward::Forward;
@@ -109,11 +109,11 @@ impl Maxima {
                 Operation::ProjectGated => Input::Down,
                 _ => return Ok(()),
             };
-            let rows = hunch_core::backend::Backend::inspect(cpu, work, panel, buffer, columns.end)?;
+            let rows = cpu.inspect(work, panel, buffer, columns.end)?;
             let rows = rows.expect("the CPU writes every buffer");
             self.note(layer, input, largest(rows.iter().copied()));
             let experts = model.layers[layer].experts.as_ref().zip(geometry.experts);
-            if let Some((experts, routing)) = experts.filter(|_| (buffer, input) == (Buffer::Normed, Input::Mlp)) {
+            if let Some((experts, routing)) = experts.filter(|_| input == Input::Mlp) {
                 self.note(layer, Input::ExpertsDown, largest_gated(experts, routing, &rows));
             }
             Ok(())

@@ -47,9 +47,9 @@ pub struct Linear<'a> {
     pieces: Vec<(Range<usize>, Mutex<Option<Encoded>>)>,
 }
 
-/// Reads every weight once, for each module's scale.
-pub fn all(projections: &[Projections], searches: bool) -> Result<Vec<Linear<'_>>> {
-    let encoders = projections.par_iter().map(|of| Encoder::for_stack(&of.stack, of.role, mapped::largest));
+/// `largest` gives a weight's largest magnitude, for its module's scale.
+pub fn all(projections: &[Projections], largest: fn(&Tensor) -> f32, searches: bool) -> Result<Vec<Linear<'_>>> {
+    let encoders = projections.par_iter().map(|of| Encoder::for_stack(&of.stack, of.role, largest));
     let mut linears = Vec::new();
     for (of, encoders) in projections.iter().zip(encoders.collect::<Vec<_>>()) {
         linears.extend(encoders?.into_iter().enumerate().map(|(part, encoder)| {

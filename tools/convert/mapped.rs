@@ -6,13 +6,11 @@ use hunch_core::tensor::{Bytes, Tensor};
 use rayon::prelude::*;
 use std::ops::Range;
 
-/// Reading a piece maps pages of its neighbours too, which may have been released already.
-/// So all that lies before a piece is released again this often, and at the end.
-const SWEEP_BYTES: usize = 64 << 20;
+/// Reading a byte maps its neighbours too, as far as a huge page reaches, and they may have been released already.
+const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 pub fn release(bytes: &Bytes, read: Range<usize>) {
-    let sweeps = read.end == bytes.len() || read.start / SWEEP_BYTES != read.end / SWEEP_BYTES;
-    bytes.slice(if sweeps { 0 } else { read.start }..read.end).release();
+    bytes.slice(read).release_with_margin(HUGE_PAGE_BYTES);
 }
 
 pub fn release_rows(tensor: &Tensor, rows: &Range<usize>) {
@@ -26,7 +24,5 @@ pub fn largest(tensor: &Tensor) -> f32 {
         release_rows(tensor, &rows);
         largest
     };
-    let largest = row_pieces(tensor.rows, tensor.values.len()).into_par_iter().map(of_piece).reduce(|| 0.0, f32::max);
-    tensor.values.release();
-    largest
+    row_pieces(tensor.rows, tensor.values.len()).into_par_iter().map(of_piece).reduce(|| 0.0, f32::max)
 }

@@ -90,7 +90,7 @@ pub fn run(args: &Args) -> Result<()> {
     let generator = Generator::of(&source.dir, &checkpoint, &stored)?;
 
     let projections = args.recipe.projections(&checkpoint.model)?;
-    let mut linears = linear::all(&projections, args.search_scales)?;
+    let mut linears = linear::all(&projections, mapped::largest, args.search_scales)?;
     let unquantized = output::unquantized(stored, &projections)?;
     let scaled = linears.iter_mut().filter(|linear| args.recipe.has_input_scale(linear.format()));
     let input_scale = if let Some(dir) = &args.reference {

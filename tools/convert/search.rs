@@ -56,7 +56,7 @@ fn estimate(magnitudes: &Block, scale: f32) -> f32 {
 }
 
 /// The squared error of what a loader decodes.
-pub fn error(block: &Block, pairs: &Pairs, scale: u8, tensor_scale: f32) -> f64 {
+fn error(block: &Block, pairs: &Pairs, scale: u8, tensor_scale: f32) -> f64 {
     let decoded = |k: usize| from_e2m1(pairs[k / 2] >> (k % 2 * 4)) * from_e4m3(scale) * tensor_scale;
     (0..NVFP4_BLOCK).map(|k| f64::from(block[k] - decoded(k))).map(|error| error * error).sum()
 }

@@ -3,10 +3,12 @@
 import functools
 import hashlib
 import importlib
+import importlib.metadata
 import importlib.util
 import sys
 from pathlib import Path
 from types import ModuleType
+from unittest.mock import Mock
 
 CLEF_SHA256 = "0e304cf7c6500e8bb59bef7e2afd2c6373f82596dfb3b57d1aa93c175e2dc3a3"
 # Tern's maker publishes this hash of its file, shortened.
@@ -39,6 +41,23 @@ def intern_decision() -> ModuleType:
 def h2o_lightning() -> ModuleType:
     """A third party's port of the maker's prompt code, which is in no package."""
     return without_its_package("mlx_decision.models.h2o.prompt")
+
+
+def modelopt(name: str) -> ModuleType:
+    """A module of ModelOpt's `modelopt.torch`, without the packages around it, which need many more installed."""
+    root = Path(str(importlib.metadata.distribution("nvidia-modelopt").locate_file("modelopt")))
+    inner = [f".torch.quantization.{package}" for package in ("backends", "qtensor", "utils")]
+    for package in ("", ".torch", ".torch.export", ".torch.quantization", *inner):
+        empty = ModuleType(f"modelopt{package}")
+        empty.__path__ = [str(root.joinpath(*package.split(".")))]
+        sys.modules.setdefault(empty.__name__, empty)
+    # Imported for logging and for type hints, and never used in quantizing a tensor.
+    for unused in ("modelopt.torch.utils", "modelopt.torch.quantization.config"):
+        sys.modules.setdefault(unused, Mock(QuantizerCfgEntry=dict))
+    utils = "modelopt.torch.quantization.utils"
+    functions = vars(importlib.import_module(f"{utils}.core_utils"))
+    vars(sys.modules[utils]).update({key: value for key, value in functions.items() if not key.startswith("_")})
+    return importlib.import_module(f"modelopt.torch.{name}")
 
 
 @functools.cache

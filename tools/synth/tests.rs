@@ -1,5 +1,5 @@
 #[path = "../../tests/common/reference.rs"]
-mod reference;
+pub mod reference;
 
 use super::plan::Plan;
 use super::preset::Layout;

@@ -45,6 +45,12 @@ impl Bytes {
         self.owner.release(self.range.clone());
     }
 
+    /// Also releases that many of the owner's bytes on either side.
+    pub fn release_with_margin(&self, margin: usize) {
+        let end = (*self.owner).as_ref().len().min(self.range.end + margin);
+        self.owner.release(self.range.start.saturating_sub(margin)..end);
+    }
+
     pub fn is_file(&self) -> bool {
         self.owner.is_file()
     }
