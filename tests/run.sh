@@ -10,7 +10,7 @@ source tools/deploy/setup.sh
 source tests/tools.sh
 
 # `build` leaves the binary that the steps in Python use.
-all_steps=(format build tests cubins no_std clippy clients scripts aarch64 oracle readme load)
+all_steps=(format build tests cubins no_std clippy clients scripts aarch64 oracle readme tutorial load)
 # It keeps one core busy for minutes, so a whole run starts it after `build`, and only waits for it in its turn.
 early_step=oracle
 
@@ -90,6 +90,12 @@ step_oracle() {
 
 step_readme() {
     run_pytest tests/test_readme.py
+}
+
+step_tutorial() {
+    local chromium
+    chromium=$(chromium_binary)
+    CHROMIUM=$chromium run_pytest tests/test_tutorial.py
 }
 
 step_clients() {
