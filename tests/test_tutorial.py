@@ -44,3 +44,14 @@ def test_the_report_opens_with_its_plots(folder):
 
 def test_the_gate_fails_as_the_text_says(folder):
     assert (folder / "printed").read_text(encoding="utf-8").endswith("exit status 3\n")
+
+
+# Rounding to 8 or 4 bits magnifies the last bit in which two CPUs differ, so those rows hold only as a sample of 72 does.
+@pytest.mark.parametrize(("precision", "share", "rows"), [("exact", 0.01, 1), ("w4a8", 0.25, 8), ("w4a4", 0.25, 8)])
+def test_the_table_is_what_the_runs_measure(folder, precision, share, rows):
+    command = [os.environ["HUNCH_BIN"], "compare", "--json", folder / "bf16.json", folder / f"{precision}.json"]
+    pooled = json.loads(subprocess.check_output(command))["pooled"]
+    kl, *counts = re.search(rf"^\| `{precision}` \| (.*)", TUTORIAL, re.MULTILINE)[1].split(" | ")[:4]
+    measured = [pooled["changed"], pooled["accuracy"]["right_to_wrong"], pooled["accuracy"]["wrong_to_right"]]
+    assert pooled["kl"]["mean"] == pytest.approx(float(kl), rel=share)
+    assert measured == pytest.approx([int(count) for count in counts], abs=rows)
