@@ -70,7 +70,7 @@ fn a_foreign_server_with_a_cap_is_scored_by_set_and_type() {
     let url = format!("{}/inference/v1/systemone", mock.url);
     let mut eval =
         bench.eval(&["--url", &url, "--max-questions", "2", "--model-name", "theirs", "--out", "new/r.json"]);
-    let output = eval.env("HUNCH_API_KEY", "sk-swordfish").output().unwrap();
+    let output = eval.env("HUNCH_CLIENT_KEY", "sk-swordfish").output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(output.status.success() && stderr.contains("is too long") && !stderr.contains("swordfish"), "{stderr}");
 
@@ -216,4 +216,13 @@ fn every_committed_receipt_passes_the_check() {
     let output = succeeds(Bench::new().command(&["--check"]).args(&receipts));
     assert_eq!(output.matches("the summary follows from the rows").count(), receipts.len());
     assert!(output.contains("an early receipt has no hash"), "{output}");
+}
+
+#[test]
+fn the_key_that_serve_reads_never_goes_to_a_url() {
+    let (mock, bench) = (Mock::start(|call| foreign(call, 0.75)), Bench::new());
+    bench.write_items(&[ticket("a", "home", "A pipe burst.", true)]);
+    assert!(bench.eval(&["--url", &mock.url]).env("HUNCH_API_KEY", "our-own").output().unwrap().status.success());
+    let posts = mock.posts();
+    assert!(!posts.is_empty() && posts.iter().all(|post| post.authorization.is_none()), "{posts:?}");
 }

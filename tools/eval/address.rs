@@ -45,7 +45,7 @@ impl Address {
         if let Some(user) = user {
             ensure!(
                 key.is_none(),
-                "--url has a user, and --api-key (HUNCH_API_KEY) is set. A request carries one or the other."
+                "--url has a user, and --api-key (HUNCH_CLIENT_KEY) is set. A request carries one or the other."
             );
             let (name, password) = user.split_once(':').unwrap_or((user, ""));
             let pair: Vec<u8> = percent_decode_str(&format!("{name}:{password}")).collect();
@@ -56,7 +56,7 @@ impl Address {
         if let Some(key) = key {
             ensure!(
                 key.bytes().all(|byte| byte.is_ascii_graphic()),
-                "--api-key (HUNCH_API_KEY) must be ASCII with no spaces"
+                "--api-key (HUNCH_CLIENT_KEY) must be ASCII with no spaces"
             );
             authorization = Some(format!("Bearer {key}"));
             secrets.push(key.into());

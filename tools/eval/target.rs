@@ -24,8 +24,8 @@ pub struct Args {
     /// Where on this machine to look for a running server
     #[arg(long, env = "HUNCH_PORT", default_value_t = serve::DEFAULT_PORT)]
     port: u16,
-    /// The server's bearer key; of several with commas, the first. Its variable stays out of the process list
-    #[arg(long, env = "HUNCH_API_KEY", value_name = "KEY", hide_env_values = true)]
+    /// The server's bearer key [default: for the server running at --port, the first of HUNCH_API_KEY]
+    #[arg(long, env = "HUNCH_CLIENT_KEY", value_name = "KEY", hide_env_values = true)]
     api_key: Option<String>,
     /// The `model` of each request [default: a hunch server's own name, else jev-latest]
     #[arg(long, env = "HUNCH_MODEL_NAME", value_name = "NAME")]
@@ -125,7 +125,10 @@ impl Args {
     /// The server at `--url`, or else one that is running here. `None` if one must be started.
     pub fn find(&self, takes_running: bool) -> Result<Option<Target>> {
         let given = &self.settings.given;
-        let key = self.api_key.as_deref().and_then(|keys| keys.split(',').map(str::trim).find(|key| !key.is_empty()));
+        // `serve`'s own keys must not reach a server that is someone else's.
+        let own_keys = std::env::var("HUNCH_API_KEY").ok().filter(|_| self.url.is_none());
+        let own_key = own_keys.as_deref().and_then(|keys| keys.split(',').find(|key| !key.trim().is_empty()));
+        let key = self.api_key.as_deref().or(own_key).map(str::trim).filter(|key| !key.is_empty());
         if let Some(url) = &self.url {
             if !given.is_empty() {
                 eprintln!("warning: the server at --url keeps its own settings, whatever {} say.", given.join(", "));
