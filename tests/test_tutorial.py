@@ -46,7 +46,7 @@ def test_the_gate_fails_as_the_text_says(folder):
     assert (folder / "printed").read_text(encoding="utf-8").endswith("exit status 3\n")
 
 
-# Rounding to 8 or 4 bits magnifies the last bit in which two CPUs differ, so those rows hold only as a sample of 72 does.
+# Rounding to 8 or 4 bits magnifies the last bit in which two CPUs differ, so those rows hold only as a sample does.
 @pytest.mark.parametrize(("precision", "share", "rows"), [("exact", 0.01, 1), ("w4a8", 0.25, 8), ("w4a4", 0.25, 8)])
 def test_the_table_is_what_the_runs_measure(folder, precision, share, rows):
     command = [os.environ["HUNCH_BIN"], "compare", "--json", folder / "bf16.json", folder / f"{precision}.json"]
