@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Measures hunch on JevBench and writes a receipt under results/. Flags go on to `hunch bench`: see docs/benchmark.md.
+# Measures hunch on JevBench and writes a receipt under results/. Flags go on to `hunch bench`: see docs/reference/benchmark.md.
 #
 #   ./bench.sh                   the 231 public items, sent to the running server or to one started for the run
 #   ./bench.sh --synthetic       no download: random weights of the real geometry, prompts of the real lengths
+#   ./bench.sh --images          requests with a picture of five sizes, beside SparkScore's published times
 #   ./bench.sh --check RECEIPT   no run: recompute a receipt's summary and verify its hashes
 #
 # With HUNCH_BIN and HUNCH_COMMIT set, it needs neither cargo nor git.
@@ -25,10 +26,10 @@ scratch=$(mktemp -d -t hunch-bench.XXXXXX)
 trap 'rm -rf "$scratch"' EXIT
 export TMPDIR=$scratch HUNCH_RESULTS=${HUNCH_RESULTS:-$root/results}
 
-# On a DGX Spark, unless the flags settle the matter, both precisions and both placements are measured.
+# On a DGX Spark, unless the flags settle the matter, both precisions are measured.
 compares_setups() {
-    [[ -z ${HUNCH_PRECISION:-}${HUNCH_WEIGHTS:-}${HUNCH_KERNELS:-}${HUNCH_URL:-}${HUNCH_CHECK:-} && ${HUNCH_DEVICE:-} != cpu ]] &&
-        [[ ! " $* " =~ \ (--(precision|weights|kernels|url|check|help)[\ =]|--device[\ =]cpu\ |-h\ ) ]] &&
+    [[ -z ${HUNCH_PRECISION:-}${HUNCH_KERNELS:-}${HUNCH_URL:-}${HUNCH_CHECK:-} && ${HUNCH_DEVICE:-} != cpu ]] &&
+        [[ ! " $* " =~ \ (--(precision|kernels|url|check|help)[\ =]|--device[\ =]cpu\ |-h\ ) ]] &&
         [[ $(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null) == 12.1 ]]
 }
 
@@ -38,10 +39,5 @@ if ! compares_setups "$@"; then
 fi
 export HUNCH_GEMMS=1
 for precision in w4a4 w4a8; do
-    HUNCH_PRECISION=$precision HUNCH_WEIGHTS=device "$HUNCH_BIN" bench "$@"
-done
-# Placement changes no answer, so the sweep is enough. Random weights' tiles are not worth keeping.
-[[ " $* " != *' --synthetic '* || " $* " == *' --model'* ]] || export HUNCH_CACHE_DIR=$scratch
-for precision in w4a4 w4a8; do
-    HUNCH_PRECISION=$precision HUNCH_WEIGHTS=mapped HUNCH_LIMIT=0 "$HUNCH_BIN" bench "$@"
+    HUNCH_PRECISION=$precision "$HUNCH_BIN" bench "$@"
 done

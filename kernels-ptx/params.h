@@ -17,7 +17,7 @@ enum {
     FORMAT_FP8 = 1,
     FORMAT_NVFP4 = 2,
 
-    // How a GEMM reads its activations. The first four are in steps (steps.cuh).
+    // How a GEMM reads its activations. The first four are in steps (portable/steps.cuh).
     ENCODING_BF16 = 0,
     ENCODING_E4M3 = 1,
     ENCODING_NVFP4 = 2,
@@ -36,6 +36,9 @@ enum {
     GEMM_SHARED_BYTES = 98304,
     SM90_GEMM_THREADS = 384,
     SM90_GEMM_STAGE_BYTES = 128,
+    // A tile of up to this many rows is small: its results leave in one piece.
+    SM90_SMALL_TILE_ROWS = 144,
+    SM90_MOST_SLICES = 4,
     SM90_GEMM_SHARED_BYTES = 232448,
     SM90_SMALL_GEMM_SHARED_BYTES = 229376,
     SM121_GEMM_THREADS = 384,
@@ -44,8 +47,10 @@ enum {
     SM100_GEMM_THREADS = 192,
     SM100_GEMM_SHARED_BYTES = 232448,
     SM100_TWIN_BLOCK_BYTES = 262144,
-    // The end of a stepped GEMM's shared memory; its stages have the rest.
+    // The end of a stepped GEMM's shared memory: its barriers and, for each NVFP4 term, the codes on their way out.
+    // Its stages have the rest.
     BARRIER_BYTES = 320,
+    CODE_STAGING_BYTES = 3840,
     MOST_STAGES = 16,
     PREFETCH_BYTES = 8192,
 
@@ -56,6 +61,10 @@ enum {
     ROW_VALUES_PER_THREAD = 24,
     ROW_MOST_THREADS = 1024,
     ROW_SHARED_BYTES = 256,
+    NARROW_THREADS = 512,
+    NARROW_ROWS = 16,
+    NARROW_SHARED_BYTES = 1024,
+    MOST_DEAD_RANGES = 4,
     // Kernels that give each warp an item of its own run this many warps a block.
     ITEM_WARPS = 8,
 
@@ -74,6 +83,7 @@ enum {
     DELTA_PREPARE_THREADS = 256,
     DELTA_PREPARE_SHARED_BYTES = 50176,
     DELTA_SCAN_SHARED_BYTES = 87296,
+    DELTA_FUSED_SHARED_BYTES = 77440,
     SM90_DELTA_SCAN_THREADS = 160,
     SM90_DELTA_SCAN_SHARED_BYTES = 208960,
 
@@ -93,12 +103,24 @@ enum {
     JOINT_GELU = 2,
     JOINT_BF16 = 3,
 
+    TOWER_PATCH = 16,
+    TOWER_MOST_WIDTH = 1536,
+    // Attention reads an image's patches from slots, which come in groups. An image starts on a whole tile of keys.
+    TOWER_GROUP_SLOTS = 64,
+    TOWER_TILE_SLOTS = 128,
+    TOWER_ATTENTION_THREADS = 128,
+    TOWER_ATTENTION_SHARED_BYTES = 38912,
+    SM90_TOWER_GROUPS = 3,
+    SM90_TOWER_ATTENTION_THREADS = 512,
+    SM90_TOWER_ATTENTION_SHARED_BYTES = 147584,
+
     MOST_EXPERTS = 512,
     // A warp has a lane for each, and one for the shared expert.
     MOST_CHOSEN = 31,
     EXPERTS_SHARED_BYTES = 16416,
+    SM90_EXPERT_TILE_ROWS = 160,
 
-    NO_PARENT = -1,
+    NO_RUN = -1,
     NO_SLOT = -1,
     // A row before the convolution is named by its row of the panel, or by one of these.
     ZERO_ROW = -1,
@@ -120,6 +142,8 @@ typedef struct {
     int feature_step;
     // Whether a tile's row is its feature, as tcgen05 wants, or the order of gemm.cuh.
     int in_order;
+    // Whether the products of gate and up are to come out in the order of `shuffled_input` (portable/tiles.cuh).
+    int shuffles_products;
 } TileWeightsParams;
 
 // Activations as a GEMM reads them.
@@ -161,35 +185,45 @@ typedef struct {
     int epilogue;
     // Tiles of rows that meet every weight before the next such band starts.
     int band_tiles;
-    // Null but for the portable GEMM over experts, each of which has `feature_tiles` tiles.
+    // Null but for a GEMM over experts, each of which has `feature_tiles` tiles. An unused tile ends the list.
     POINTER(const ExpertTile) expert_tiles;
     // Unless null, row r reads this row of the activations.
     POINTER(const int) sources;
+    // Unless null, it is added to the sums of BF16 weights, which with `gelu` then pass through GELU's tanh form.
+    POINTER(const float) bias;
+    int gelu;
 
     // The rest is for the stepped GEMMs.
-    int tile_rows;
+    int row_tiles;
     int stage_steps;
-    // Where EPILOGUE_GATED_CODES writes; the wide scales are [rows, terms, out_stride / 16].
+    // Whether the weights stay in L2 like any other data, for blocks that come to them later.
+    int keeps_weights;
+    // Where EPILOGUE_GATED_CODES writes; the wide scales are [steps, terms, rows rounded up to 16, 4].
     Encoded gated;
     POINTER(bf16) wide_scales;
     Prefetch next;
     POINTER(unsigned) twin_memory;
 } GemmParams;
 
-// The driver's description of a matrix, for atoms/sm90_boxes.cuh.
+// The driver's tensor map of a matrix, for atoms/sm90_tma.cuh.
 typedef struct __attribute__((aligned(64))) {
     unsigned long long opaque[16];
-} BoxMap;
+} TensorMap;
 
 // One launch covers `feature_tiles` tiles from `first_tile`, and the rows from `first_row` to `end_row`.
 typedef struct {
-    BoxMap out;
+    TensorMap out;
     // The activations, if they are BF16.
-    BoxMap plain;
+    TensorMap plain;
+    // [slices - 1, rows, features]: where a launch with `split_k` leaves all but the first slice's results.
+    TensorMap addends;
     POINTER(const byte) tiles;
     POINTER(const float) feature_scales;
     POINTER(const byte) activations;
     POINTER(const float) row_scales;
+    // As in GemmParams.
+    POINTER(const float) bias;
+    int gelu;
     int rows;
     int inputs;
     int first_tile;
@@ -198,18 +232,39 @@ typedef struct {
     int end_row;
     int epilogue;
     int band_tiles;
-    // Each 0 or 1.
+    // The inputs are summed in this many slices, each added to `out` in its turn. Over 1 only for EPILOGUE_ADD.
+    int slices;
+    // The stages that the tensor core sums on its own, unless the weights are BF16. It is even.
+    int run_stages;
+    // The rest are 0 or 1. With `split_k`, a tile's slices go to different blocks.
+    int split_k;
     int paired;
     int beside_previous;
+    int keeps_weights;
 } Sm90GemmParams;
 
+// Scratch memory that nothing will read before it is written again.
 typedef struct {
-    POINTER(const bf16) in;
+    POINTER(byte) start;
+    // The lines of 128 bytes that each block discards, one block's after another's.
+    int lines;
+} DeadRange;
+
+typedef struct {
+    POINTER(bf16) in;
+    // [addend_count, rows, width]: what a GEMM has left to be added to `in`, in that order.
+    POINTER(const bf16) addends;
     POINTER(const float) weight;
     POINTER(const bf16) gate;
     // The result; either `values` or the codes may be null.
     POINTER(bf16) values;
     Encoded encoded;
+    // Unless null, RMSNorm leaves each row's 1 / rms here.
+    POINTER(float) inverse_rms;
+    // A block's stretch of each is dead once it has read its inputs. Empty ones come last.
+    DeadRange dead[MOST_DEAD_RANGES];
+    int addend_count;
+    int rows;
     int width;
     int gate_stride;
     float epsilon;
@@ -227,6 +282,9 @@ typedef struct {
     POINTER(ExpertTile) tiles;
     POINTER(const bf16) outputs;
     POINTER(bf16) residual;
+    // Unless `shuffled` is null, the routing copies `normed` there for sm90/experts_gemm.cu.
+    POINTER(const bf16) normed;
+    POINTER(bf16) shuffled;
     int rows;
     int hidden;
     int experts;
@@ -343,24 +401,33 @@ typedef struct {
     int count;
 } CeilingParams;
 
-// Its keys start at row first_row + layer x layer_rows. Only a pack's differ from layer to layer.
+// Keys that lie together, from page first_row + layer x layer_rows on. Only the pool's differ from layer to layer.
+// A query meets a list of runs. Where one segment's keys are several runs, all but the last are whole tiles of keys,
+// so that the sums are those of a single run.
 typedef struct {
     int first_row;
     int layer_rows;
     int rows;
-    int position;
-    int parent;
-    int causal;
-} SegmentEntry;
+    int next;
+} KeyRun;
 
 // A span's queries are numbered row * group + head, for the `group` heads that share a key head.
 typedef struct {
-    int segment;
+    int first_run;
+    // The run that holds the span's own keys if its mask is causal, or else NO_RUN.
+    int causal_run;
+    // The span's first row: in that run, in the pass and in the panel.
     int offset;
+    int pass_row;
     int panel_row;
     int rows;
     int first_query;
 } AttentionTile;
+
+// A row's time, its row in an image and its column there. A head's rotary pairs take the three in turn.
+typedef struct {
+    int parts[3];
+} Position;
 
 typedef struct {
     POINTER(const bf16) projected;
@@ -369,8 +436,8 @@ typedef struct {
     POINTER(const float) frequencies;
     POINTER(bf16) keys_values;
     POINTER(bf16) mixed;
-    POINTER(const int) positions;
-    POINTER(const SegmentEntry) segments;
+    POINTER(const Position) positions;
+    POINTER(const KeyRun) runs;
     POINTER(const AttentionTile) tiles;
     int first_row;
     int rows;
@@ -381,7 +448,7 @@ typedef struct {
 } AttentionParams;
 
 typedef struct {
-    BoxMap keys_values;
+    TensorMap keys_values;
     AttentionParams attention;
 } Sm90AttentionParams;
 
@@ -404,8 +471,9 @@ typedef struct {
 
 typedef struct {
     POINTER(const bf16) projected;
-    // [gate_slices, gate_stride, rows]: partial sums of b and then a.
+    // [gate_slices, gate_stride, rows]: partial sums of b and then a, before the row's `inverse_rms`.
     POINTER(const float) gates;
+    POINTER(const float) inverse_rms;
     POINTER(const float) conv;
     POINTER(const float) decay_rate;
     POINTER(const float) dt_bias;
@@ -426,3 +494,62 @@ typedef struct {
     int first_pack_page;
     int layer_pages;
 } DeltaParams;
+
+// One image of a pass of the vision tower. Its size is in patches.
+typedef struct {
+    int first_row;
+    int first_slot;
+    int height;
+    int width;
+} TowerImage;
+
+// The queries that one block of the tower's attention owns: some groups of one head of one image.
+typedef struct {
+    int image;
+    int head;
+    int first_query;
+    int groups;
+} TowerTile;
+
+typedef struct {
+    POINTER(const TowerImage) images;
+    // RGB, one image after another.
+    POINTER(const byte) pixels;
+    // [side, side, width]
+    POINTER(const float) position_table;
+    POINTER(bf16) patches;
+    POINTER(bf16) residual;
+    int image_count;
+    int side;
+    int width;
+    // Here and below, the values from one row of the residual's width to the next.
+    int pitch;
+} TowerPatchParams;
+
+typedef struct {
+    POINTER(const bf16) in;
+    POINTER(const float) weight;
+    POINTER(const float) bias;
+    POINTER(bf16) out;
+    int rows;
+    int width;
+    int pitch;
+    float epsilon;
+} TowerRowParams;
+
+typedef struct {
+    POINTER(const TowerImage) images;
+    POINTER(const TowerTile) tiles;
+    // [rows, stride], of which a row starts with [queries, keys, values][heads][head]
+    POINTER(const bf16) projected;
+    // A quarter of a head's width of them.
+    POINTER(const float) frequencies;
+    POINTER(byte) slabs;
+    POINTER(bf16) mixed;
+    int image_count;
+    int heads;
+    int slots;
+    int stride;
+    int pitch;
+    float score_scale;
+} TowerAttentionParams;

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs every check and test, after installing what they need into the user's cache. It needs no GPU and no root.
 # With names of steps, such as `tests/run.sh format clippy`, it runs only those.
+# The step `gpu` needs a card, and runs only when it is named.
 set -euo pipefail
 shopt -s inherit_errexit
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -10,7 +11,7 @@ source tools/deploy/setup.sh
 source tests/tools.sh
 
 # `build` leaves the binary that the steps in Python use.
-all_steps=(format build tests cubins no_std clippy clients scripts aarch64 oracle readme tutorial load)
+all_steps=(format build tests cubins no_std clippy doc fuzz links clients scripts aarch64 oracle readme tutorial load)
 # It keeps one core busy for minutes, so a whole run starts it after `build`, and only waits for it in its turn.
 early_step=oracle
 
@@ -18,7 +19,12 @@ target_dir=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 binary=$target_dir/release/hunch
 
 step_format() {
+    local clang_format kernel_files
     cargo fmt --all --check
+    cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
+    clang_format=$(clang_format_binary)
+    mapfile -t kernel_files < <(source_files '*.cu' && source_files '*.cuh' && source_files '*.h' && source_files '*.cpp')
+    "$clang_format" --dry-run --Werror "${kernel_files[@]}"
 }
 
 # Every kernel for every target, and the tests. A `cargo build` would compile the dependencies a second time, without
@@ -29,7 +35,7 @@ step_build() {
 
 step_scripts() {
     local python shell_files python_files typed_files web_files
-    python=$(tools/oracle/setup.sh)
+    python=$(tests/oracle/setup.sh)
     mapfile -t shell_files < <(source_files '*.sh')
     mapfile -t python_files < <(source_files '*.py')
     mapfile -t typed_files < <(source_files '*.py' | grep -vE '/(test_[^/]*|conftest)\.py$')
@@ -38,7 +44,7 @@ step_scripts() {
     "$python/bin/ruff" format --check "${python_files[@]}"
     "$python/bin/python" -m mypy "${typed_files[@]}"
     ensure_node
-    mapfile -t web_files < <(source_files '*.js' && source_files '*.html')
+    mapfile -t web_files < <(source_files '*.js')
     tests/clients/node_modules/.bin/eslint --config tests/clients/eslint.config.js --max-warnings 0 "${web_files[@]}"
 }
 
@@ -64,6 +70,18 @@ step_clippy() {
     NVCC=none cargo clippy --release --locked --all-targets -- -D warnings
 }
 
+step_doc() {
+    NVCC=none RUSTDOCFLAGS='-D warnings' cargo doc --release --locked --no-deps
+}
+
+# The targets are run by hand, but they include private sources by path, so a change elsewhere can break them.
+# They get hunch's versions of the dependencies, and without their feature libFuzzer is not built.
+step_fuzz() {
+    cp Cargo.lock tests/fuzz
+    cargo clippy --release --manifest-path tests/fuzz/Cargo.toml --no-default-features --target-dir "$target_dir" \
+        -- -D warnings
+}
+
 # With the oldest Rust that we support. A check links nothing, so the dependencies' C needs no cross compiler.
 step_aarch64() {
     local rust
@@ -79,13 +97,21 @@ step_tests() {
 }
 
 step_cubins() {
-    run_pytest tests/test_cubins.py
+    run_pytest tests/test_cubins.py tests/test_build.py
 }
 
 step_oracle() {
     local packages
     packages=$(test_packages)
-    PYTHONPATH=$packages run_pytest tools/oracle
+    PYTHONPATH=$packages run_pytest tests/oracle
+}
+
+step_gpu() {
+    tests/gpu.sh
+}
+
+step_links() {
+    run_pytest tests/test_links.py
 }
 
 step_readme() {
@@ -115,7 +141,7 @@ step_load() {
 
 run_pytest() {
     local python
-    python=$(tools/oracle/setup.sh)
+    python=$(tests/oracle/setup.sh)
     HUNCH_BIN=$binary "$python/bin/python" -m pytest -p no:cacheprovider "$@"
 }
 
@@ -125,14 +151,18 @@ source_files() {
 
 steps=("${@:-${all_steps[@]}}")
 for step in "${steps[@]}"; do
-    [[ " ${all_steps[*]} " == *" $step "* ]] || die "there is no step named $step." "The steps are: ${all_steps[*]}."
+    [[ " ${all_steps[*]} gpu " == *" $step "* ]] ||
+        die "there is no step named $step." "The steps are: ${all_steps[*]} gpu."
 done
 
-check_platform
-ensure_full_toolchain
-# For every step alike: cargo compiles bindgen again when it changes.
-LIBCLANG_PATH=$(libclang)
-export LIBCLANG_PATH RUSTC_WRAPPER=${RUSTC_WRAPPER-$PWD/tests/rustc.sh}
+# The `gpu` step sets up what it needs itself, which is nothing if it is given its binaries.
+if [[ ${steps[*]} != gpu ]]; then
+    check_platform
+    ensure_full_toolchain
+    # For every step alike: cargo compiles bindgen again when it changes.
+    LIBCLANG_PATH=$(libclang)
+    export LIBCLANG_PATH RUSTC_WRAPPER=${RUSTC_WRAPPER-$PWD/tests/rustc.sh}
+fi
 
 is_whole_run=$(($# == 0))
 logs=$(mktemp -d)
@@ -153,7 +183,7 @@ in_background() {
 # The downloads and two steps use the time in which the build leaves a core idle.
 # That only fills their caches: each runs again in its turn, and reports there.
 head_start() {
-    tools/oracle/setup.sh
+    tests/oracle/setup.sh
     renice -n 19 "$BASHPID"
     for install in test_packages chromium_binary haproxy_binary; do ("$install") || true; done
     tests/run.sh scripts aarch64

@@ -16,6 +16,8 @@ GEMMS = [f"{kind}_{features}" for kind in ("w4a4", "w4a8", "w8a8", "bf16") for f
 
 # An MMA holds its tensor core for 16 clocks and two warps share one, so up to 15 other instructions would be free.
 MOST_OTHERS_PER_MMA = 2.5
+# A branch stops the assembler from interleaving rows, and a lane has 36 rows in each of an epilogue's four forms.
+MOST_EPILOGUE_BRANCHES = 45
 
 
 def run(*command):
@@ -41,13 +43,17 @@ def disassemble(cubin):
     }
 
 
+def count(code, kind):
+    return sum(opcode.startswith(kind) for _, opcode, _ in code)
+
+
 def loops(code):
     for at, opcode, rest in code:
         if opcode.startswith("BRA") and (start := int(rest.split()[-1], 16)) <= at:
             yield [opcode for address, opcode, _ in code if start <= address <= at and opcode != "NOP"]
 
 
-@pytest.mark.parametrize("target", [*SM12X, "sm_100f"])
+@pytest.mark.parametrize("target", [*SM12X, "sm_100f", "sm_80", "sm_89"])
 def test_nothing_spills_calls_the_driver_or_has_static_shared_memory(images, target):
     cubins = list(images.glob(f"*.{target}.cubin"))
     assert len(cubins) >= 9
@@ -62,16 +68,16 @@ def test_nothing_spills_calls_the_driver_or_has_static_shared_memory(images, tar
             assert (stack, local) == ("0", "0") and int(shared) <= 1024, f"{name} for {target}"
 
 
-@pytest.mark.parametrize("file", ["sm90_attention", "sm90_delta_scan"])
-def test_hoppers_mixers_issue_their_mmas_in_batches(images, file):
-    [code] = disassemble(images / f"{file}.sm_90a.cubin").values()
-    mmas, waits = (sum(opcode.startswith(kind) for _, opcode, _ in code) for kind in ("HGMMA", "WARPGROUP.DEPBAR"))
-    assert mmas >= 40 and waits <= 6
+@pytest.mark.parametrize(("file", "least_mmas"), [("attention", 40), ("delta_scan", 40), ("tower_attention", 24)])
+def test_hoppers_mixers_issue_their_mmas_in_batches(images, file, least_mmas):
+    for code in disassemble(images / f"sm90_{file}.sm_90a.cubin").values():
+        assert count(code, "HGMMA") >= least_mmas and count(code, "WARPGROUP.DEPBAR") <= 6
 
 
-def test_hoppers_gemms_do_not_spill(images):
-    stacks = re.findall(r"STACK:(\d+)", run("cuobjdump", "-res-usage", images / "sm90_gemm.sm_90a.cubin"))
-    assert len(stacks) >= 42 and set(stacks) == {"0"}
+def test_hoppers_own_kernels_do_not_spill(images):
+    usage = "".join(run("cuobjdump", "-res-usage", cubin) for cubin in images.glob("sm90_*.cubin"))
+    stacks = re.findall(r"STACK:(\d+)", usage)
+    assert len(stacks) >= 3 * 18 + 8 and set(stacks) == {"0"}
 
 
 def test_every_launch_on_sm12x_fits_its_shared_memory():
@@ -103,6 +109,21 @@ def test_an_sm12x_gemm_is_native_and_its_main_loop_is_lean(images, target, gemm)
     others = (len(stage) - full) / full
     print(f"{target} {gemm}: {others:.2f} other instructions an MMA")
     assert others <= MOST_OTHERS_PER_MMA
+    # TMA refills the stage, so its reads are fenced off from the async proxy before it is given back.
+    fences = [at for at, opcode in enumerate(stage) if opcode.startswith("FENCE.VIEW.ASYNC")]
+    [arrival] = (at for at, opcode in enumerate(stage) if opcode.startswith("SYNCS.ARRIVE"))
+    last_read = max(at for at, opcode in enumerate(stage) if opcode.startswith("LDS"))
+    assert any(last_read < at < arrival for at in fences)
+
+
+@pytest.mark.parametrize("gemm", GEMMS)
+@pytest.mark.parametrize("target", SM12X)
+def test_an_sm12x_epilogue_has_no_branch_for_each_row(images, target, gemm):
+    code = disassemble(images / f"sm121_gemm.{target}.cubin")[f"sm121_gemm_{gemm}"]
+    last_mma = max(at for at, opcode, _ in code if "MMA" in opcode)
+    last_store = max(at for at, opcode, _ in code if opcode.startswith("STG"))
+    epilogue = [instruction for instruction in code if last_mma < instruction[0] <= last_store]
+    assert count(epilogue, "STG") >= 3 * 36 and count(epilogue, "BRA") <= MOST_EPILOGUE_BRANCHES
 
 
 @pytest.mark.parametrize("gemm", GEMMS)
@@ -112,3 +133,5 @@ def test_an_sm100_gemm_is_native(images, gemm):
     wanted = {"w4": "UTCOMMA", "w8": "UTCQMMA", "bf": "UTCHMMA"}[gemm[:2]]
     assert {family for family in families if "MMA" in family} == {wanted}
     assert {"UBLKCP", "UTCBAR", "LDTM"} <= families and ("UTCCP" in families) == (gemm[:2] == "w4")
+    # Where the assembler cannot see that one lane issues an MMA, it wraps a loop of votes around it.
+    assert not any(opcode.startswith("BRA.U.ANY") for opcode in opcodes)

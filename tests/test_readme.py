@@ -1,6 +1,6 @@
 """Runs ./start.sh as a user with no GPU would, and sends it the README's own curl request.
 
-The model is d3-lite, or the demo where the hub refuses that.
+The model is d3-lite, or its stand-in where the hub refuses that.
 """
 
 import json
@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-# Long enough to download d3-lite on a slow line.
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+# Long enough to download either on a slow line.
 START_SECONDS = 1800
 
 
@@ -45,13 +46,13 @@ def printed():
 
 
 def test_the_readmes_request_is_answered(printed):
-    command, request = curl_in((ROOT / "README.md").read_text(encoding="utf-8"))
+    command, request = curl_in(README)
     assert ":8015/" in command
     port = re.search(r"^listening on .*:(\d+)$", printed, re.MULTILINE)[1]
     command = command.replace(":8015/", f":{port}/")
     response = json.loads(subprocess.check_output(["bash", "-c", command], env={**os.environ, "no_proxy": "*"}))
 
-    assert (response["model"], response.get("x_demo")) in [("d3-lite", None), ("smollm2-135m-instruct", True)]
+    assert (response["model"], response.get("x_demo")) in [("d3-lite", None), ("smollm2-1.7b-instruct", True)]
     assert list(response["answers"]) == list(request["questions"])
     for name, answer in response["answers"].items():
         assert answer["type"] == request["questions"][name]["type"]
@@ -59,3 +60,9 @@ def test_the_readmes_request_is_answered(printed):
             assert 0 < answer["noul"] < 1
         else:
             assert sum(answer["probabilities"].values()) == pytest.approx(1)
+
+    # The README shows the stand-in's answer, to three places.
+    shown = re.search(r"^```json\n(.*?)^```", README, re.MULTILINE | re.DOTALL)[1]
+    shown = json.loads(shown, parse_float=lambda digits: pytest.approx(float(digits), abs=0.001))
+    if response["model"] == shown["model"]:
+        assert response == shown

@@ -22,11 +22,21 @@ pinned_dir() {
 # Prints a folder for PYTHONPATH. The oracle's environment gives the interpreter and pytest.
 test_packages() {
     local dir python pins=$repository_dir/tests/requirements.txt
-    python=$("$repository_dir/tools/oracle/setup.sh")/bin/python
+    python=$("$repository_dir/tests/oracle/setup.sh")/bin/python
     dir=$(pinned_dir "pip-$("$python" -c 'import sys; print(sys.implementation.cache_tag)')" "$pins")
     install_once "$dir" "$python" -m pip install --quiet --no-compile --disable-pip-version-check \
         --root-user-action ignore --no-deps --ignore-requires-python --target "done" --requirement "$pins" >&2
     echo "$dir"
+}
+
+# Other versions lay some lines out differently.
+clang_format_binary() {
+    local dir python version=20.1.8
+    python=$("$repository_dir/tests/oracle/setup.sh")/bin/python
+    dir=$(toolchain_dir)/clang-format-$version
+    install_once "$dir" "$python" -m pip install --quiet --no-compile --disable-pip-version-check \
+        --root-user-action ignore --only-binary :all: --target "done" "clang-format==$version" >&2
+    echo "$dir/clang_format/data/bin/clang-format"
 }
 
 # Puts Node 20 or later on the PATH, and links tests/clients/node_modules to the pinned packages.

@@ -15,12 +15,19 @@ INLINE unsigned char* shared_memory() {
 
 INLINE uint32_t shared_address(const void* pointer) { return uint32_t(__cvta_generic_to_shared(pointer)); }
 
-INLINE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+// Programmatic dependent launch (PDL) came with Hopper. Before it, a kernel starts when the one before has ended.
+INLINE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
 
 // A kernel starts while the one before it still runs. Until this returns it may read only weights and
 // tables. Some block must call it, so that a kernel's end implies the end of all before it.
 INLINE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
     let_next_kernel_start();
 }
 

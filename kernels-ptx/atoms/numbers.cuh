@@ -29,24 +29,37 @@ INLINE uint32_t add_f16(uint32_t a, uint32_t b) {
     return pair;
 }
 
-// Saturates at 448 and keeps NaN.
+// Saturates at 448 and keeps NaN. Ampere lacks it, and computes only in `exact`, which quantizes no activation.
 INLINE uint32_t pack_e4m3(float low, float high) {
-    uint16_t pair;
+    uint16_t pair = 0;
+#if __CUDA_ARCH__ >= 890
     asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+#else
+    __trap();
+#endif
     return pair;
 }
 
 // Keeps subnormals.
 INLINE uint32_t multiply_bf16(uint32_t a, uint32_t b) {
     uint32_t pair;
+#if __CUDA_ARCH__ >= 900
     asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
+#else
+    // Adding -0 changes no product, not even a zero's sign.
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(0x80008000));
+#endif
     return pair;
 }
 
 // In each half, the larger magnitude, with either sign. NaN wins.
 INLINE uint32_t larger_bf16(uint32_t a, uint32_t b) {
     uint32_t pair;
+#if __CUDA_ARCH__ >= 860
     asm("max.NaN.xorsign.abs.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
+#else
+    asm("max.NaN.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(a & 0x7FFF7FFF), "r"(b & 0x7FFF7FFF));
+#endif
     return pair;
 }
 
@@ -66,5 +79,11 @@ INLINE float fast_exp2(float x) {
 INLINE float fast_reciprocal(float x) {
     float y;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}
+
+INLINE float fast_tanh(float x) {
+    float y;
+    asm("tanh.approx.f32 %0, %1;" : "=f"(y) : "f"(x));
     return y;
 }

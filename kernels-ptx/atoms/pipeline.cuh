@@ -1,4 +1,4 @@
-// What warp-specialised kernels are made of: barriers in shared memory, bulk copies, register hand-over.
+// What warp-specialised kernels are made of: mbarriers, bulk copies by TMA, and `setmaxnreg`.
 #pragma once
 
 #include <atoms/kernel.cuh>
@@ -8,12 +8,12 @@ INLINE void barrier_init(uint64_t* barrier, int arrivals) {
 }
 
 // Makes this thread's stores to shared memory visible to the copy engine and to warpgroup MMAs.
-INLINE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+INLINE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Makes initialised barriers visible to the copy engine.
 INLINE void publish_barriers() {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-    publish_shared();
+    fence_async_proxy();
 }
 
 INLINE void barrier_arrive(uint64_t* barrier) {
@@ -53,10 +53,13 @@ INLINE void copy_bulk(void* to, const void* from, int bytes, uint64_t* barrier) 
         : "memory");
 }
 
-INLINE uint64_t evict_first_policy() {
-    uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    return policy;
+// The L2 policy for a GEMM's weights. They are the first to be evicted, unless other blocks may come to them late.
+INLINE uint64_t weights_policy(bool are_kept) {
+    uint64_t first;
+    uint64_t normal;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
+    return are_kept ? normal : first;
 }
 
 INLINE void copy_bulk(void* to, const void* from, int bytes, uint64_t* barrier, uint64_t l2_policy) {

@@ -1,7 +1,7 @@
 // The tensor core of sm_100, which sums into its own memory: 128 lanes x 512 columns, addressed as lane << 16 | column.
 //
-// A whole warp makes every call; where one thread is to issue an instruction, lane 0 does. Other cards get the
-// twin, which has the same members.
+// A whole warp makes every call; where one thread is to issue an instruction, the elected one does. Picked by its
+// index, it would get a vote loop around every instruction. Other cards get the twin, which has the same members.
 #pragma once
 
 #include <atoms/pipeline.cuh>
@@ -28,7 +28,7 @@ struct TensorCore {
 
     // 32 rows of 16 bytes go to four columns of every quarter of the lanes.
     INLINE void copy_scales(uint32_t to, uint64_t from) {
-        if (threadIdx.x % 32 != 0) return;
+        if (!elect_one()) return;
         asm volatile("tcgen05.cp.cta_group::1.32x128b.warpx4 [%0], %1;" ::"r"(to), "l"(from) : "memory");
     }
 
@@ -36,7 +36,7 @@ struct TensorCore {
     template <int FORMAT>
     INLINE void multiply(uint32_t sums, uint64_t a, uint64_t b, uint32_t instruction, uint32_t a_scales,
                          uint32_t b_scales, bool accumulate) {
-        if (threadIdx.x % 32 != 0) return;
+        if (!elect_one()) return;
 #define TCGEN05_MMA(KIND, SCALES)                                                               \
     asm volatile(                                                                               \
         "{ .reg .pred p; setp.ne.b32 p, %6, 0;\n"                                               \
@@ -51,7 +51,7 @@ struct TensorCore {
 
     // One arrival at the barrier, once everything issued so far is done.
     INLINE void commit(uint64_t* barrier) {
-        if (threadIdx.x % 32 != 0) return;
+        if (!elect_one()) return;
         asm volatile(
             "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];" ::"r"(shared_address(barrier))
             : "memory");

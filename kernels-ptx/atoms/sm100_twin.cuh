@@ -8,13 +8,20 @@
 #include <atoms/sm121_mma.cuh>
 
 struct TensorCore {
-    static constexpr int LANES = 128, COLUMNS = 512, QUEUE = 32, COPY = -1;
-    static_assert(LANES * COLUMNS * 4 == SM100_TWIN_BLOCK_BYTES);
+    static constexpr int LANES = 128;
+    static constexpr int COLUMNS = 512;
+    static constexpr int QUEUE = 32;
+    static constexpr int COPY = -1;
+    static_assert(LANES * COLUMNS * 4 == SM100_TWIN_BLOCK_BYTES, "the host allocates this much tensor memory a block");
 
     struct Order {
         int format;
-        uint32_t to, instruction, a_scales, b_scales;
-        uint64_t a, b;
+        uint32_t to;
+        uint32_t instruction;
+        uint32_t a_scales;
+        uint32_t b_scales;
+        uint64_t a;
+        uint64_t b;
         bool accumulate;
     };
 
@@ -34,10 +41,13 @@ struct TensorCore {
 
     // Where byte `k` of a row of a matrix lies in shared memory.
     INLINE static uint32_t locate(uint64_t descriptor, int row, int k) {
-        const uint32_t start = (descriptor & 0x3FFF) << 4, swizzle = descriptor >> 61;
-        const uint32_t along = (descriptor >> 16 & 0x3FFF) << 4, across = (descriptor >> 32 & 0x3FFF) << 4;
+        const uint32_t start = (descriptor & 0x3FFF) << 4;
+        const uint32_t swizzle = descriptor >> 61;
+        const uint32_t along = (descriptor >> 16 & 0x3FFF) << 4;
+        const uint32_t across = (descriptor >> 32 & 0x3FFF) << 4;
         if (swizzle == 0) return start + row / 8 * across + row % 8 * 16 + k / 16 * along + k % 16;
-        const uint32_t width = 256 >> swizzle / 2, at = start + row / 8 * across + row % 8 * width + k;
+        const uint32_t width = 256 >> swizzle / 2;
+        const uint32_t at = start + row / 8 * across + row % 8 * width + k;
         return at ^ (at >> 7 & (width / 16 - 1)) << 4;
     }
 
@@ -109,7 +119,8 @@ struct TensorCore {
     // A row's scales are in lane row % 32 and column row / 32; each quarter of the sums reads its own copy.
     template <int FORMAT>
     INLINE void run_multiply(const Order order) const {
-        const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+        const int g = threadIdx.x % 32 / 4;
+        const int t = threadIdx.x % 4;
 #pragma unroll 1
         for (int m = 0; m < LANES; m += 16) {
             const auto scales = [&](uint32_t address, int row) {
@@ -121,7 +132,8 @@ struct TensorCore {
             float d[64];
 #pragma unroll
             for (int i = 0; i < 64; i++) d[i] = order.accumulate ? __uint_as_float(sum(i)) : 0;
-            uint32_t r[4], b_scales[16];
+            uint32_t r[4];
+            uint32_t b_scales[16];
 #pragma unroll
             for (int n = 0; n < 16; n++) b_scales[n] = scales(order.b_scales, 8 * n + g);
 #pragma unroll
@@ -129,7 +141,8 @@ struct TensorCore {
             const OperandA<FORMAT> a(r, scales(order.a_scales, m + g + t % 2 * 8));
 #pragma unroll
             for (int n = 0; n < 16; n++) {
-                r[0] = word(order.b, 8 * n + g, 4 * t), r[1] = word(order.b, 8 * n + g, 4 * t + 16);
+                r[0] = word(order.b, 8 * n + g, 4 * t);
+                r[1] = word(order.b, 8 * n + g, 4 * t + 16);
                 multiply_add(d + 4 * n, a, OperandB<FORMAT>(r, b_scales[n]));
             }
 #pragma unroll

@@ -7,8 +7,7 @@
 
 #include <atoms/mma.cuh>
 #include <params.h>
-
-#include <widen.cuh>
+#include <portable/widen.cuh>
 
 #if defined(__CUDA_ARCH_FAMILY_SPECIFIC__) && __CUDA_ARCH__ >= 1200
 #define SM12X_NATIVE 1
@@ -18,7 +17,8 @@
 
 template <int FORMAT, int REGISTERS>
 struct Operand {
-    uint32_t codes[REGISTERS], scales;
+    uint32_t codes[REGISTERS];
+    uint32_t scales;
 
     INLINE Operand(const uint32_t* registers, uint32_t scale_word) : scales(scale_word) {
 #pragma unroll
@@ -88,8 +88,10 @@ struct Operand<FORMAT_NVFP4, REGISTERS> {
 INLINE void multiply_add(float* d, const OperandA<FORMAT_NVFP4>& a, const OperandB<FORMAT_NVFP4>& b) {
 #pragma unroll
     for (int quarter = 0; quarter < 4; quarter++) {
-        const int half = quarter / 2, i = quarter % 2 * 2;
-        const uint32_t *top = a.pairs[2 * half], *bottom = a.pairs[2 * half + 1];
+        const int half = quarter / 2;
+        const int i = quarter % 2 * 2;
+        const uint32_t* top = a.pairs[2 * half];
+        const uint32_t* bottom = a.pairs[2 * half + 1];
         const uint32_t wide[4] = {top[i], bottom[i], top[i + 1], bottom[i + 1]};
         mma_bf16(d, wide, b.pairs[half][i], b.pairs[half][i + 1]);
     }

@@ -50,6 +50,11 @@ struct Wgmma;
                          : SUMS_##N                                                                                    \
                          : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(accumulate), "n"(int(TRANSPOSED))); \
         }                                                                                                              \
+        static INLINE void e4m3_shared(float* d, uint64_t a, uint64_t b, int accumulate) {                             \
+            asm volatile(WGMMA_START(N, A2, "k32.f32.e4m3.e4m3") "%" #A0 ", %" #A1 ", p, 1, 1; }"                      \
+                         : SUMS_##N                                                                                    \
+                         : "l"(a), "l"(b), "r"(accumulate));                                                           \
+        }                                                                                                              \
         static INLINE void bf16_shared(float* d, uint64_t a, uint64_t b, int accumulate) {                             \
             asm volatile(WGMMA_START(N, A2, "k16.f32.bf16.bf16") "%" #A0 ", %" #A1 ", p, 1, 1, 0, 0; }"                \
                          : SUMS_##N                                                                                    \
@@ -66,38 +71,52 @@ struct Wgmma;
 #define NAMES_32 NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define NAMES_48 NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
 #define NAMES_64 NAMES_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
-#define NAMES_80 NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define NAMES_72 NAMES_64 ",%32,%33,%34,%35"
+#define NAMES_80 NAMES_72 ",%36,%37,%38,%39"
 #define NAMES_96 NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
 #define NAMES_112 NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55"
 #define NAMES_128 NAMES_112 ",%56,%57,%58,%59,%60,%61,%62,%63"
 #define NAMES_144 NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
-#define NAMES_256                                                                          \
-    NAMES_144                                                                              \
-        ",%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87"                 \
-        ",%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102,%103"             \
-        ",%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119" \
-        ",%120,%121,%122,%123,%124,%125,%126,%127"
+#define NAMES_160 NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79"
+#define NAMES_176 NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87"
+#define NAMES_192 NAMES_176 ",%88,%89,%90,%91,%92,%93,%94,%95"
+#define NAMES_208 NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103"
+#define NAMES_224 NAMES_208 ",%104,%105,%106,%107,%108,%109,%110,%111"
+#define NAMES_240 NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119"
+#define NAMES_256 NAMES_240 ",%120,%121,%122,%123,%124,%125,%126,%127"
 
 #define SUMS_16 EIGHT_SUMS(0)
 #define SUMS_32 SUMS_16, EIGHT_SUMS(8)
 #define SUMS_48 SUMS_32, EIGHT_SUMS(16)
 #define SUMS_64 SUMS_48, EIGHT_SUMS(24)
+#define SUMS_72 SUMS_64, "+f"(d[32]), "+f"(d[33]), "+f"(d[34]), "+f"(d[35])
 #define SUMS_80 SUMS_64, EIGHT_SUMS(32)
 #define SUMS_96 SUMS_80, EIGHT_SUMS(40)
 #define SUMS_112 SUMS_96, EIGHT_SUMS(48)
 #define SUMS_128 SUMS_112, EIGHT_SUMS(56)
 #define SUMS_144 SUMS_128, EIGHT_SUMS(64)
-#define SUMS_256                                                                                                \
-    SUMS_144, EIGHT_SUMS(72), EIGHT_SUMS(80), EIGHT_SUMS(88), EIGHT_SUMS(96), EIGHT_SUMS(104), EIGHT_SUMS(112), \
-        EIGHT_SUMS(120)
+#define SUMS_160 SUMS_144, EIGHT_SUMS(72)
+#define SUMS_176 SUMS_160, EIGHT_SUMS(80)
+#define SUMS_192 SUMS_176, EIGHT_SUMS(88)
+#define SUMS_208 SUMS_192, EIGHT_SUMS(96)
+#define SUMS_224 SUMS_208, EIGHT_SUMS(104)
+#define SUMS_240 SUMS_224, EIGHT_SUMS(112)
+#define SUMS_256 SUMS_240, EIGHT_SUMS(120)
 
 WGMMA(16, 8, 9, 10, 11, 12, 13, 14)
 WGMMA(32, 16, 17, 18, 19, 20, 21, 22)
 WGMMA(48, 24, 25, 26, 27, 28, 29, 30)
 WGMMA(64, 32, 33, 34, 35, 36, 37, 38)
+WGMMA(72, 36, 37, 38, 39, 40, 41, 42)
 WGMMA(80, 40, 41, 42, 43, 44, 45, 46)
 WGMMA(96, 48, 49, 50, 51, 52, 53, 54)
 WGMMA(112, 56, 57, 58, 59, 60, 61, 62)
 WGMMA(128, 64, 65, 66, 67, 68, 69, 70)
 WGMMA(144, 72, 73, 74, 75, 76, 77, 78)
+WGMMA(160, 80, 81, 82, 83, 84, 85, 86)
+WGMMA(176, 88, 89, 90, 91, 92, 93, 94)
+WGMMA(192, 96, 97, 98, 99, 100, 101, 102)
+WGMMA(208, 104, 105, 106, 107, 108, 109, 110)
+WGMMA(224, 112, 113, 114, 115, 116, 117, 118)
+WGMMA(240, 120, 121, 122, 123, 124, 125, 126)
 WGMMA(256, 128, 129, 130, 131, 132, 133, 134)

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub const MAX_BUFFERED_BYTES: usize = 8 * crate::MAX_BODY_BYTES;
-/// So much of each lease is not counted, and large bodies cannot lock small ones out. The limits on connections and
-/// on the queue bound the sum.
+/// The bytes of each lease that are not counted, so that large bodies cannot lock small ones out. The limits on
+/// connections and on the queue bound the sum.
 pub const SMALL_BYTES: usize = 64 << 10;
 
+/// The count of the bytes that all leases hold.
 #[derive(Clone, Default)]
 pub struct Budget(Arc<AtomicUsize>);
 
@@ -59,7 +60,8 @@ mod tests {
     #[test]
     fn a_full_budget_refuses_large_bodies_only_and_only_until_a_lease_ends() {
         let budget = Budget::default();
-        let (mut first, mut second) = (budget.lease(), budget.lease());
+        let mut first = budget.lease();
+        let mut second = budget.lease();
         first.hold(SMALL_BYTES + MAX_BUFFERED_BYTES).unwrap();
         second.hold(SMALL_BYTES).unwrap();
         assert_eq!(second.hold(SMALL_BYTES + 1).unwrap_err().status, 529);

@@ -1,14 +1,20 @@
-//! `Content-Encoding`: which one a request names, and undoing it within the body's limit.
+//! `Content-Encoding`: which one a request names, and undoing it within the limits on its size and its work.
 
 use hunch_core::refusal::Refusal;
+use miniz_oxide::inflate::TINFLStatus;
+use miniz_oxide::inflate::core::{DecompressorOxide, decompress, inflate_flags};
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
-use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
+use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 use std::borrow::Cow;
 use std::io::{self, Read};
 
 /// What RFC 9659 allows zstd over HTTP.
 const MAX_WINDOW_BYTES: u64 = 8 << 20;
+/// A body may have one block for so many bytes of its limit. Each costs microseconds to set up, however little it
+/// holds, and a compressor's hold 16 KiB or more.
+const LIMIT_BYTES_A_BLOCK: usize = 2 << 10;
 
+/// A request's `Content-Encoding`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
     Identity,
@@ -16,8 +22,32 @@ pub enum Encoding {
     Zstd,
 }
 
+/// Why a body gives no work.
+#[derive(Debug)]
+pub enum Unusable {
+    /// It grows past the limit that it was decoded under, or has too many blocks for that limit.
+    TooLarge(String),
+    /// No other limit would help.
+    Refused(Refusal),
+}
+
+impl From<Refusal> for Unusable {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Unusable> for Refusal {
+    fn from(unusable: Unusable) -> Self {
+        match unusable {
+            Unusable::TooLarge(cause) => Refusal::usage(413, &cause),
+            Unusable::Refused(refusal) => refusal,
+        }
+    }
+}
+
 impl Encoding {
-    /// From the header's words, in lower case.
+    /// The encoding that the header's words name, in lower case.
     pub fn named(words: &[String]) -> Result<Encoding, Refusal> {
         let layers = words.iter().map(String::as_str).filter(|word| !matches!(*word, "" | "identity"));
         match layers.collect::<Vec<_>>()[..] {
@@ -32,59 +62,138 @@ impl Encoding {
         }
     }
 
-    /// A body that grows past `max_bytes` gets a 413.
-    pub fn decode(self, body: &[u8], max_bytes: usize) -> Result<Cow<'_, [u8]>, Refusal> {
-        let mut plain = Vec::new();
+    /// Decompresses a body to at most `max_bytes`.
+    pub fn decode(self, body: &[u8], max_bytes: usize) -> Result<Cow<'_, [u8]>, Unusable> {
+        let mut plain = Plain { bytes: Vec::new(), max_bytes, blocks: 0 };
         let (name, outcome) = match self {
             Encoding::Identity if body.starts_with(b"\x1f\x8b") || body.starts_with(b"\x28\xb5\x2f\xfd") => {
-                return Err(Refusal::usage(400, "The body is compressed, but no `Content-Encoding` says so."));
+                return Err(Refusal::usage(400, "The body is compressed, but no `Content-Encoding` says so.").into());
             }
             Encoding::Identity => return Ok(body.into()),
-            Encoding::Gzip => {
-                ("gzip", read_past_limit(flate2::bufread::MultiGzDecoder::new(body), &mut plain, max_bytes))
-            }
-            Encoding::Zstd => ("zstd", read_zstd(body, &mut plain, max_bytes)),
+            Encoding::Gzip => ("gzip", plain.read_gzip(body)),
+            Encoding::Zstd => ("zstd", plain.read_zstd(body)),
         };
-        if plain.len() > max_bytes {
-            let message = format!("Decompressed, the body exceeds the limit of {max_bytes} bytes.");
-            return Err(Refusal::usage(413, &message));
+        match outcome {
+            Ok(()) => Ok(plain.bytes.into()),
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Err(Unusable::TooLarge(error.to_string())),
+            Err(error) => {
+                let message = format!("The body is not the {name} data that `Content-Encoding` names: {error}.");
+                Err(Refusal::usage(400, &message).into())
+            }
         }
-        outcome.map(|()| plain.into()).map_err(|error| {
-            Refusal::usage(400, &format!("The body is not the {name} data that `Content-Encoding` names: {error}."))
-        })
     }
 }
 
-/// Stops one byte past the limit, which shows that it was passed.
-fn read_past_limit(reader: impl Read, plain: &mut Vec<u8>, max_bytes: usize) -> io::Result<()> {
-    reader.take((max_bytes + 1 - plain.len()) as u64).read_to_end(plain).map(drop)
+/// A body as far as it is decompressed. Both formats are read a block at a time, so that the blocks can be counted.
+struct Plain {
+    bytes: Vec<u8>,
+    max_bytes: usize,
+    blocks: usize,
 }
 
-/// A body may hold several frames, and skippable ones.
-fn read_zstd(mut body: &[u8], plain: &mut Vec<u8>, max_bytes: usize) -> io::Result<()> {
-    let mut decoder = FrameDecoder::new();
-    decoder.set_max_window_size(MAX_WINDOW_BYTES);
-    while !body.is_empty() {
-        match StreamingDecoder::new_with_decoder(&mut body, &mut decoder) {
-            Ok(frame) => read_past_limit(frame, plain, max_bytes)?,
-            Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame { length, .. })) => {
-                body = body.get(length as usize..).ok_or(io::ErrorKind::UnexpectedEof)?;
-                continue;
-            }
-            Err(FrameDecoderError::ReadFrameHeaderError(_)) => return Err(io::Error::other("invalid frame header")),
-            Err(FrameDecoderError::WindowSizeTooBig { requested, max }) => {
-                return Err(io::Error::other(format!("its window has {requested} bytes, and HTTP allows {max}")));
-            }
-            Err(error) => return Err(io::Error::other(error)),
+impl Plain {
+    fn count_block(&mut self) -> io::Result<()> {
+        self.blocks += 1;
+        let most = self.max_bytes / LIMIT_BYTES_A_BLOCK;
+        if self.blocks > most {
+            let message = format!("The body has over {most} compressed blocks. Compress it in one piece.");
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
         }
-        if plain.len() > max_bytes {
-            break;
+        Ok(())
+    }
+
+    fn check_size(&self, bytes: usize) -> io::Result<()> {
+        if bytes > self.max_bytes {
+            let message = format!("Decompressed, the body exceeds the limit of {} bytes.", self.max_bytes);
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+        }
+        Ok(())
+    }
+
+    /// A body holds one member or more.
+    fn read_gzip(&mut self, mut body: &[u8]) -> io::Result<()> {
+        let mut length = 0;
+        while !body.is_empty() || self.blocks == 0 {
+            // It reads the member's header when it is made.
+            if flate2::bufread::GzDecoder::new(&mut body).header().is_none() {
+                return Err(io::Error::other("invalid gzip header"));
+            }
+            let start = length;
+            length += self.inflate(&mut body, start)?;
+            let mut sum = flate2::Crc::new();
+            sum.update(&self.bytes[start..length]);
+            let mut trailer = [0; 8];
+            body.read_exact(&mut trailer)?;
+            if trailer != [sum.sum().to_le_bytes(), sum.amount().to_le_bytes()].as_flattened() {
+                return Err(io::Error::other("its checksum is wrong"));
+            }
+        }
+        self.bytes.truncate(length);
+        Ok(())
+    }
+
+    /// Writes the deflate stream at the front of `body` from `start` on, and returns the bytes that it held.
+    fn inflate(&mut self, body: &mut &[u8], start: usize) -> io::Result<usize> {
+        let flags =
+            inflate_flags::TINFL_FLAG_USING_NON_WRAPPING_OUTPUT_BUF | inflate_flags::TINFL_FLAG_STOP_ON_BLOCK_BOUNDARY;
+        let mut state = DecompressorOxide::new();
+        let mut length = 0;
+        loop {
+            let (status, read, written) = decompress(&mut state, body, &mut self.bytes[start..], length, flags);
+            *body = &body[read..];
+            length += written;
+            self.check_size(start + length)?;
+            match status {
+                TINFLStatus::Done => return self.count_block().map(|()| length),
+                TINFLStatus::BlockBoundary => self.count_block()?,
+                TINFLStatus::HasMoreOutput => {
+                    // One byte past the limit shows that it was passed.
+                    self.check_size(self.bytes.len())?;
+                    let room = (2 * self.bytes.len() + 4096).min(self.max_bytes + 1);
+                    self.bytes.resize(room, 0);
+                }
+                TINFLStatus::FailedCannotMakeProgress => return Err(io::ErrorKind::UnexpectedEof.into()),
+                _ => return Err(io::Error::other("corrupt deflate stream")),
+            }
+        }
+    }
+
+    /// A body may hold several frames, and skippable ones.
+    fn read_zstd(&mut self, mut body: &[u8]) -> io::Result<()> {
+        let mut decoder = FrameDecoder::new();
+        decoder.set_max_window_size(MAX_WINDOW_BYTES);
+        while !body.is_empty() {
+            match decoder.reset(&mut body) {
+                Ok(()) => self.read_frame(&mut decoder, &mut body)?,
+                Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame { length, .. })) => {
+                    self.count_block()?;
+                    body = body.get(length as usize..).ok_or(io::ErrorKind::UnexpectedEof)?;
+                }
+                Err(FrameDecoderError::ReadFrameHeaderError(_)) => {
+                    return Err(io::Error::other("invalid frame header"));
+                }
+                Err(FrameDecoderError::WindowSizeTooBig { requested, max }) => {
+                    return Err(io::Error::other(format!("its window has {requested} bytes, and HTTP allows {max}")));
+                }
+                Err(error) => return Err(io::Error::other(error)),
+            }
+        }
+        Ok(())
+    }
+
+    /// The blocks of the frame whose header `decoder` has read.
+    fn read_frame(&mut self, decoder: &mut FrameDecoder, body: &mut &[u8]) -> io::Result<()> {
+        while !decoder.is_finished() {
+            self.count_block()?;
+            decoder.decode_blocks(&mut *body, BlockDecodingStrategy::UptoBlocks(1)).map_err(io::Error::other)?;
+            decoder.collect_to_writer(&mut self.bytes)?;
+            self.check_size(self.bytes.len())?;
         }
         if decoder.get_checksum_from_data().is_some_and(|sum| Some(sum) != decoder.get_calculated_checksum()) {
             return Err(io::Error::other("its checksum is wrong"));
         }
+        Ok(())
     }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -92,7 +201,6 @@ mod tests {
     use super::*;
     use crate::MAX_BODY_BYTES;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use ruzstd::encoding::{CompressionLevel, compress_to_vec};
     use std::io::Write;
 
@@ -107,7 +215,7 @@ mod tests {
 
     impl Encoding {
         fn undo(self, body: Vec<u8>) -> Result<Vec<u8>, Refusal> {
-            self.decode(&body, MAX_BODY_BYTES).map(Cow::into_owned)
+            Ok(self.decode(&body, MAX_BODY_BYTES)?.into_owned())
         }
     }
 
@@ -135,6 +243,34 @@ mod tests {
     }
 
     #[test]
+    fn blocks_that_hold_nothing_are_refused_after_a_few_thousand() {
+        let member = compress(Encoding::Gzip, b"");
+        let frame = compress(Encoding::Zstd, b"");
+        // Four empty blocks of ten bits each, and one empty raw block.
+        let deflate_blocks = b"\x02\x08\x20\x80\x00";
+        let zstd_block = b"\0\0\0";
+        for (encoding, opening, piece) in [
+            (Encoding::Gzip, &[][..], &member[..]),
+            (Encoding::Gzip, &member[..10], deflate_blocks),
+            (Encoding::Zstd, &[], &frame),
+            (Encoding::Zstd, b"\x28\xb5\x2f\xfd\0\0", zstd_block),
+            (Encoding::Zstd, &[], b"\x50\x2a\x4d\x18\0\0\0\0"),
+        ] {
+            let refusal = encoding.undo([opening, &piece.repeat(20_000)].concat()).unwrap_err();
+            assert!(refusal.status == 413 && refusal.to_string().contains("16384 compressed blocks"), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn a_body_that_was_flushed_line_by_line_comes_back_whole() {
+        let lines: Vec<_> = (0..3000).map(|number| format!("Line {number} of the report.\n")).collect();
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        lines.iter().for_each(|line| encoder.write_all(line.as_bytes()).and_then(|()| encoder.flush()).unwrap());
+        let twice = encoder.finish().unwrap().repeat(2);
+        assert_eq!(Encoding::Gzip.undo(twice).unwrap(), lines.concat().repeat(2).as_bytes());
+    }
+
+    #[test]
     fn a_body_that_is_not_what_its_header_says_is_named() {
         assert!(Encoding::Gzip.undo(b"{\"state\": 1}".into()).unwrap_err().to_string().contains("not the gzip"));
         assert!(Encoding::Zstd.undo(b"{\"state\": 1}".into()).unwrap_err().to_string().contains("not the zstd"));
@@ -153,7 +289,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn a_body_comes_back_whole_or_not_at_all(

@@ -1,19 +1,17 @@
 //! The thread that owns the sockets. It sleeps until one is ready, a worker posts a notice or a deadline passes.
 
 use crate::budget::busy;
-use crate::desk::{Client, Desk};
+use crate::dispatcher::{Client, Dispatcher};
 use crate::http::Connection;
-use crate::pages::Pages;
-use crate::workers::{Origin, Outcome};
-use hunch_core::refusal::Refusal;
+use crate::log;
+use crate::mailbox::{Mailbox, Notice, Outcome};
 use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token, Waker};
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 const LISTENER: Token = Token(0);
@@ -24,65 +22,42 @@ const READ_BYTES: usize = 64 << 10;
 const ROUNDS_PER_TURN: usize = 16;
 /// The wait before accepting again after the process ran out of file descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-/// So many connections over the limit stay open for a moment, to let their 529 arrive.
+/// The most connections over the limit that stay open for a moment, to let their 529 arrive.
 const MAX_TURNED_AWAY: usize = 16;
 /// How long the refusals of [`Notice::Fail`] have to leave.
 const LAST_WORDS: Duration = Duration::from_secs(1);
+/// How long the port stays open after [`Notice::Overdue`], so that a check of `/health` meets the 503.
+const OVERDUE_LINGER: Duration = Duration::from_secs(2);
 
-pub enum Notice {
-    Ready(Pages),
-    Finished(Origin, Outcome),
-    Drain,
-    /// Give this to every request that has begun, and end.
-    Fail(Refusal),
-}
-
-/// How the other threads reach the loop.
-pub struct Mailbox {
-    notices: Sender<Notice>,
-    waker: Waker,
-    is_closed: AtomicBool,
-}
-
-impl Mailbox {
-    pub fn post(&self, notice: Notice) {
-        // Either fails only if the loop has ended, which the workers learn from their own channel.
-        let _ = self.notices.send(notice);
-        let _ = self.waker.wake();
-    }
-
-    pub fn is_closed(&self) -> bool {
-        self.is_closed.load(Ordering::Acquire)
-    }
-}
-
+/// The listener, the clients' sockets, and whose turn it is.
 pub struct EventLoop {
     poll: Poll,
     listener: TcpListener,
     mailbox: Arc<Mailbox>,
     notices: Receiver<Notice>,
-    /// A key is never used twice, so a late response cannot reach another client.
+    /// The clients by key. A key is never used twice, so a late response cannot reach another client.
     clients: HashMap<usize, (TcpStream, Client)>,
     next_client: usize,
     /// The clients that came over the limit.
     turned_away: BTreeSet<usize>,
     /// Clients that may have something to do. Readiness comes only on edges, so it has to be remembered.
     due: BTreeSet<usize>,
-    /// No later than any deadline.
+    /// When to wake, which is no later than any deadline.
     alarm: Option<Instant>,
-    /// Set by [`Notice::Fail`].
+    /// When the loop ends in any case, after a [`Notice::Fail`].
     ends_by: Option<Instant>,
+    /// The cause that [`Notice::Overdue`] gave.
+    overdue: Option<String>,
     buffer: Vec<u8>,
-    desk: Desk,
+    dispatcher: Dispatcher,
 }
 
 impl EventLoop {
-    pub fn new(mut listener: TcpListener, desk: Desk) -> io::Result<(EventLoop, Arc<Mailbox>)> {
+    pub fn new(mut listener: TcpListener, dispatcher: Dispatcher) -> io::Result<(EventLoop, Arc<Mailbox>)> {
         let poll = Poll::new()?;
         poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
-        let (to_loop, notices) = mpsc::channel();
-        let waker = Waker::new(poll.registry(), MAILBOX)?;
-        let mailbox = Arc::new(Mailbox { notices: to_loop, waker, is_closed: AtomicBool::new(false) });
+        let (mailbox, notices) = Mailbox::new(Waker::new(poll.registry(), MAILBOX)?);
+        let mailbox = Arc::new(mailbox);
         let event_loop = EventLoop {
             poll,
             listener,
@@ -94,8 +69,9 @@ impl EventLoop {
             due: BTreeSet::new(),
             alarm: None,
             ends_by: None,
+            overdue: None,
             buffer: vec![0; READ_BYTES],
-            desk,
+            dispatcher,
         };
         Ok((event_loop, mailbox))
     }
@@ -104,14 +80,14 @@ impl EventLoop {
     pub fn run(mut self) -> io::Result<()> {
         let outcome = self.turn_until_the_end();
         drop((self.listener, self.clients));
-        self.desk.log.finish();
-        self.mailbox.is_closed.store(true, Ordering::Release);
+        self.dispatcher.log.finish();
+        self.mailbox.close();
         outcome
     }
 
     fn turn_until_the_end(&mut self) -> io::Result<()> {
         let mut events = Events::with_capacity(256);
-        while !self.desk.is_draining || self.clients.values().any(|(_, client)| client.is_awaited) {
+        while !self.is_drained() {
             self.wake_by(self.ends_by);
             let until_alarm = self.alarm.map(|alarm| alarm.saturating_duration_since(Instant::now()));
             match self.poll.poll(&mut events, if self.due.is_empty() { until_alarm } else { Some(Duration::ZERO) }) {
@@ -146,7 +122,14 @@ impl EventLoop {
                 if key == LISTENER.0 { self.accept(now) } else { self.take_turn(key, now) }
             }
         }
-        self.ends_by.map_or(Ok(()), |_| Err(io::Error::other("the drain was cut short")))
+        let cause = self.overdue.as_deref().unwrap_or("the drain was cut short");
+        self.ends_by.map_or(Ok(()), |_| Err(io::Error::other(cause)))
+    }
+
+    fn is_drained(&self) -> bool {
+        self.dispatcher.is_draining
+            && self.overdue.is_none()
+            && self.clients.values().all(|(_, client)| !client.is_awaited)
     }
 
     fn wake_by(&mut self, deadline: Option<Instant>) {
@@ -175,16 +158,17 @@ impl EventLoop {
             if socket.set_nodelay(true).and(self.poll.registry().register(&mut socket, Token(key), interest)).is_err() {
                 continue;
             }
-            let (mut client, most) = (self.desk.client(key, peer, now), self.desk.options.max_connections);
-            if self.desk.connections < most {
-                self.desk.connections += 1;
+            let mut client = self.dispatcher.client(key, peer, now);
+            let most = self.dispatcher.options.max_connections;
+            if self.dispatcher.connections < most {
+                self.dispatcher.connections += 1;
             } else {
                 if let Some(&oldest) = self.turned_away.first().filter(|_| self.turned_away.len() >= MAX_TURNED_AWAY) {
                     self.remove(oldest, now);
                 }
                 self.turned_away.insert(key);
                 client.connection.close_after_response();
-                self.desk.turn_away(
+                self.dispatcher.turn_away(
                     &mut client,
                     busy(&format!("The server has its limit of {most} connections.")),
                     now,
@@ -198,33 +182,43 @@ impl EventLoop {
 
     fn remove(&mut self, key: usize, now: Instant) {
         if let Some((_, client)) = self.clients.remove(&key) {
-            self.desk.connections -= usize::from(!self.turned_away.remove(&key));
-            self.desk.forget(client, now);
+            self.dispatcher.connections -= usize::from(!self.turned_away.remove(&key));
+            self.dispatcher.forget(client, now);
         }
     }
 
     fn heed(&mut self, notice: Notice, now: Instant) {
         match notice {
-            Notice::Ready(pages) => self.desk.pages = Some(pages),
+            Notice::Ready(pages, heeded) => {
+                self.dispatcher.pages = Some(pages);
+                drop(heeded);
+            }
             Notice::Finished(origin, outcome) => {
-                self.desk.release();
+                self.dispatcher.release();
                 let Some((_, client)) = self.clients.get_mut(&origin.client).filter(|_| !origin.is_gone()) else {
                     return;
                 };
                 match outcome {
-                    Outcome::Answered { reply, render } => self.desk.answer(client, reply, render, now),
-                    Outcome::Refused(refusal) => self.desk.refuse(client, refusal, now),
+                    Outcome::Answered { reply, render } => self.dispatcher.answer(client, reply, render, now),
+                    Outcome::Refused(refusal) => self.dispatcher.refuse(client, refusal, now),
+                    Outcome::Overloaded(overload) => self.dispatcher.refuse_for_load(client, overload, now),
                     Outcome::Abandoned => {}
                 }
                 self.due.insert(origin.client);
             }
             Notice::Drain => self.drain(),
+            Notice::Overdue(cause) => {
+                self.dispatcher.log.write(&format!("event=overdue cause={}", log::quoted(&cause)));
+                self.ends_by.get_or_insert(now + OVERDUE_LINGER);
+                self.overdue = Some(cause.clone());
+                self.heed(Notice::Fail(hunch_core::Error(cause).into()), now);
+            }
             Notice::Fail(refusal) => {
                 self.drain();
                 self.ends_by.get_or_insert(now + LAST_WORDS);
                 for (&key, (_, client)) in &mut self.clients {
                     if client.connection.is_owed_a_response() {
-                        self.desk.turn_away(client, refusal.clone(), now);
+                        self.dispatcher.turn_away(client, refusal.clone(), now);
                         self.due.insert(key);
                     }
                 }
@@ -233,7 +227,7 @@ impl EventLoop {
     }
 
     fn drain(&mut self) {
-        if std::mem::replace(&mut self.desk.is_draining, true) {
+        if std::mem::replace(&mut self.dispatcher.is_draining, true) {
             return;
         }
         for (&key, (_, client)) in &mut self.clients {
@@ -242,14 +236,14 @@ impl EventLoop {
             self.due.insert(key);
         }
         let awaited = self.clients.values().filter(|(_, client)| client.is_awaited).count();
-        self.desk.log.write(&format!("event=draining requests={awaited}"));
+        self.dispatcher.log.write(&format!("event=draining requests={awaited}"));
     }
 
     fn take_turn(&mut self, key: usize, now: Instant) {
         let Some((socket, client)) = self.clients.get_mut(&key) else { return };
         let mut is_busy = Ok(true);
         for _ in 0..ROUNDS_PER_TURN {
-            self.desk.attend(client, now);
+            self.dispatcher.attend(client, now);
             is_busy = transfer(socket, &mut client.connection, &mut self.buffer, now);
             if !matches!(is_busy, Ok(true)) {
                 break;

@@ -3,14 +3,14 @@
 use hunch_core::refusal::Refusal;
 use std::hint::black_box;
 
-/// With none, every request is let in and its `Authorization` is ignored.
+/// A server's keys. With none, every request is let in and its `Authorization` is ignored.
 #[derive(Clone)]
 pub struct Keys(Vec<String>);
 
 impl Keys {
     pub const NONE: Keys = Keys(Vec::new());
 
-    /// The error never quotes the key.
+    /// Adds a key. The error never quotes the key.
     pub fn add(&mut self, key: &str) -> Result<(), &'static str> {
         if key.is_empty() {
             return Err("a key is empty");
@@ -26,14 +26,17 @@ impl Keys {
         self.0.is_empty()
     }
 
-    pub(crate) fn check(&self, bearer: Option<&[u8]>) -> Result<(), Refusal> {
-        let refuse = |message| Err(Refusal::new(401, "authentication_error", message));
-        match bearer {
-            _ if self.is_empty() => Ok(()),
-            None => refuse("This server needs a key. Send one header `Authorization: Bearer KEY`."),
-            Some(sent) if self.0.iter().fold(false, |found, key| found | is_same(key.as_bytes(), sent)) => Ok(()),
-            Some(_) => refuse("The key is not one of this server's."),
+    /// The number of the key that was sent, counted from 1; 0 on a server with no keys.
+    pub(crate) fn check(&self, bearer: Option<&[u8]>) -> Result<usize, Refusal> {
+        if self.is_empty() {
+            return Ok(0);
         }
+        let refuse = |message| Refusal::new(401, "authentication_error", message);
+        let sent =
+            bearer.ok_or_else(|| refuse("This server needs a key. Send one header `Authorization: Bearer KEY`."))?;
+        // Every key is compared, whichever matches.
+        let numbers = (1..).zip(&self.0).map(|(number, key)| number * usize::from(is_same(key.as_bytes(), sent)));
+        numbers.max().filter(|&number| number > 0).ok_or_else(|| refuse("The key is not one of this server's."))
     }
 }
 
@@ -47,16 +50,15 @@ fn is_same(key: &[u8], sent: &[u8]) -> bool {
 mod tests {
     use super::*;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn only_a_whole_key_is_let_in(known in prop::collection::vec("[ab]{1,3}", 1..4), sent in "[ab]{0,4}") {
             let mut keys = Keys::NONE;
             known.iter().for_each(|key| keys.add(key).unwrap());
-            prop_assert_eq!(keys.check(Some(sent.as_bytes())).is_ok(), known.contains(&sent));
+            prop_assert_eq!(keys.check(Some(sent.as_bytes())).ok(), known.iter().rposition(|key| *key == sent).map(|at| at + 1));
             prop_assert_eq!(keys.check(None).unwrap_err().status, 401);
         }
     }

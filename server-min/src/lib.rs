@@ -1,28 +1,37 @@
 //! A small HTTP server for the System One protocol. It knows no model and no device.
 //!
 //! The event loop owns every socket, a few threads decompress and prepare the requests that wait, and the caller's
-//! own thread steps the [`Model`]. Only `event_loop`, `workers` and `log` touch sockets or threads; the rest is
-//! handed its bytes and its time.
+//! own thread steps the [`Model`]. Only `event_loop`, `workers`, `watchdog` and `log` touch sockets or threads;
+//! `dispatcher` reads the date and the process's memory, `queue` the clock, and the rest is handed its bytes and its time.
 
+mod access;
+mod admission;
 mod budget;
-mod desk;
+mod dispatcher;
 mod encoding;
 mod event_loop;
 mod http;
 mod keys;
 mod log;
+mod mailbox;
 mod metrics;
 mod model;
+mod multipart;
+mod page;
 mod pages;
+mod queue;
 mod routes;
+mod watchdog;
 mod workers;
 
+pub use access::Access;
 pub use keys::Keys;
-pub use model::{Call, Description, Metric, Model, Reply};
+pub use model::{Call, Description, Metric, Model, Received, Reply};
 
-use desk::Desk;
-use event_loop::{EventLoop, Mailbox, Notice};
+use dispatcher::Dispatcher;
+use event_loop::EventLoop;
 use hunch_core::refusal::Refusal;
+use mailbox::{Mailbox, Notice};
 use pages::Pages;
 use std::io;
 use std::net::SocketAddr;
@@ -33,13 +42,15 @@ use workers::Inbox;
 /// The largest request body, before and after decompression.
 const MAX_BODY_BYTES: usize = 32 << 20;
 
+/// Who may call a server, and how much it takes on.
 #[derive(Clone)]
 pub struct Options {
-    /// Requests that may be waiting or running; one more gets a 529.
+    /// The most requests that may be waiting or running; one more gets a 529.
     pub max_queue: usize,
-    /// One more gets a 529.
+    /// The most open connections; one more gets a 529.
     pub max_connections: usize,
     pub keys: Keys,
+    pub access: Access,
     /// The status of a request that is over a token limit.
     pub over_limit_status: u16,
     /// Whether every request gets a line on standard error. One that gets a 500 always does.
@@ -51,6 +62,7 @@ impl Options {
         max_queue: 256,
         max_connections: 1024,
         keys: Keys::NONE,
+        access: Access::OWN,
         over_limit_status: 400,
         logs_requests: false,
     };
@@ -68,9 +80,10 @@ pub struct Server {
 impl Server {
     pub fn bind(address: SocketAddr, options: Options) -> io::Result<Server> {
         let listener = mio::net::TcpListener::bind(address)?;
-        let (address, max_queue) = (listener.local_addr()?, options.max_queue);
+        let address = listener.local_addr()?;
+        let max_queue = options.max_queue;
         let (to_workers, jobs) = workers::channel();
-        let (event_loop, mailbox) = EventLoop::new(listener, Desk::new(options, to_workers)?)?;
+        let (event_loop, mailbox) = EventLoop::new(listener, Dispatcher::new(options, address, to_workers)?)?;
         let event_loop = std::thread::Builder::new().name("event loop".into()).spawn(|| event_loop.run())?;
         Ok(Server { address, max_queue, mailbox, jobs, event_loop })
     }
@@ -83,20 +96,25 @@ impl Server {
         Stopper(self.mailbox.clone())
     }
 
-    /// Answers requests until a drain has ended, which is `Ok`, or until a fault.
+    /// Answers requests until a drain has ended, which is `Ok`, or until a fault. After a step that never ends,
+    /// this never returns, and [`Stopper::has_ended`] tells another thread to end the process.
     ///
-    /// `prepare` turns calls into work on threads of its own while `model` steps on this one. Once `on_ready` is
-    /// called, no request gets a 503 before a drain.
+    /// `prepare` turns requests into work on threads of its own, while `model` steps on
+    /// this one. Once `on_ready` is called, no request gets a 503 before a drain.
     pub fn serve<M: Model>(
         self,
         description: Description,
         on_ready: impl FnOnce(),
-        prepare: impl Fn(Call) -> Result<M::Work, Refusal> + Sync,
+        prepare: impl Fn(Received) -> Result<M::Work, Refusal> + Sync,
         model: M,
     ) -> io::Result<()> {
-        self.mailbox.post(Notice::Ready(Pages::new(description, self.max_queue)));
+        let Description { step_limit, max_wait, .. } = description;
+        let (heeded, until_heeded) = std::sync::mpsc::channel();
+        self.mailbox.post(Notice::Ready(Pages::new(description, self.max_queue), heeded));
+        // A loop that is in the middle of a client's turn would still give that client a 503.
+        let _ = until_heeded.recv();
         on_ready();
-        let answered = workers::run(self.jobs, &self.mailbox, prepare, model);
+        let answered = workers::run(self.jobs, &self.mailbox, prepare, model, step_limit, max_wait);
         let ended = self.event_loop.join().unwrap_or_else(|_| Err(io::Error::other("the event loop panicked")));
         answered.map_err(io::Error::other).and(ended)
     }
@@ -120,4 +138,11 @@ impl Stopper {
     pub fn has_ended(&self) -> bool {
         self.0.is_closed()
     }
+}
+
+/// The settings of every property test here.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }

@@ -10,6 +10,7 @@ const MAX_WAITING_LINES: usize = 8192;
 /// How long the end of the server waits for the last lines.
 const FLUSH: Duration = Duration::from_millis(500);
 
+/// The way to the thread that writes the log.
 pub struct Log {
     lines: SyncSender<String>,
     /// Disconnects when the thread has written everything.
@@ -21,7 +22,8 @@ impl Log {
     pub fn start() -> io::Result<Log> {
         // A descriptor of its own, so that a write that blocks does not hold the lock of `eprintln!`.
         let mut output = File::from(io::stderr().as_fd().try_clone_to_owned()?);
-        let ((lines, waiting), (done, written)) = (mpsc::sync_channel::<String>(MAX_WAITING_LINES), mpsc::channel());
+        let (lines, waiting) = mpsc::sync_channel::<String>(MAX_WAITING_LINES);
+        let (done, written) = mpsc::channel();
         std::thread::Builder::new().name("log".into()).spawn(move || {
             // One write a line: a pipe takes a short one whole or not at all.
             waiting.into_iter().for_each(|line| drop(output.write_all(line.as_bytes())));

@@ -27,14 +27,15 @@ impl Timing {
 
 #[derive(Default)]
 struct Histogram {
-    /// Not cumulative. The last has no bound.
+    /// The count of each bucket alone. The last has no bound.
     counts: [u64; BOUNDS_SECONDS.len() + 1],
     sum: Duration,
 }
 
+/// The counts and times of the requests so far.
 #[derive(Default)]
 pub struct Metrics {
-    /// By route and status.
+    /// The count of requests by route and status.
     requests: BTreeMap<(&'static str, u16), u64>,
     phases: [Histogram; 4],
 }
@@ -76,15 +77,15 @@ impl Metrics {
     }
 }
 
-/// From the text of `/proc/self/status`.
+/// The process's memory, from the text of `/proc/self/status`.
 pub fn process_memory(status: &str) -> impl Iterator<Item = Metric> {
     let fields = [
-        ("VmRSS:", "hunch_resident_memory_bytes", "The process's resident memory, mapped weights included."),
-        ("RssAnon:", "hunch_anonymous_memory_bytes", "The resident memory that no file backs."),
+        ("VmRSS", "hunch_resident_memory_bytes", "The process's resident memory, mapped weights included."),
+        ("RssAnon", "hunch_anonymous_memory_bytes", "The resident memory that no file backs."),
     ];
     fields.into_iter().filter_map(|(field, name, help)| {
-        let kib: f64 = status.split_once(field)?.1.split_whitespace().next()?.parse().ok()?;
-        Some(Metric { name, help, is_counter: false, value: kib * 1024.0 })
+        let bytes = hunch_core::meminfo::bytes(status, field)?;
+        Some(Metric { name, help, is_counter: false, value: bytes as f64 })
     })
 }
 

@@ -1,8 +1,14 @@
 //! The whole server on loopback, around a model that echoes its request when the test lets it.
 
+#[path = "loopback/clients.rs"]
+mod clients;
+#[path = "loopback/stepping.rs"]
+mod stepping;
+
 use hunch_core::json::{self, Value};
 use hunch_core::refusal::Refusal;
-use hunch_server::{Call, Description, Metric, Model, Options, Server, Stopper};
+use hunch_core::schedule::Forecast;
+use hunch_server::{Call, Description, Metric, Model, Options, Received, Server, Stopper};
 use std::collections::HashSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
@@ -11,7 +17,7 @@ use std::time::{Duration, Instant};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Answers in order. A body that starts with `hold` takes steps until it is released.
+/// Answers in order. A body that starts with `hold` takes steps until it is released, and `hang` one step.
 struct Echoing {
     waiting: Vec<(u64, String)>,
     on_submit: Sender<String>,
@@ -21,6 +27,34 @@ struct Echoing {
 
 impl Model for Echoing {
     type Work = String;
+
+    fn held_bytes(body: &String) -> usize {
+        if body.ends_with("heavy") { 200 << 20 } else { 0 }
+    }
+
+    /// A body such as `pixels 1000` needs that many bytes.
+    fn decoding_bytes(body: &String) -> usize {
+        body.strip_prefix("pixels ").map_or(0, |bytes| bytes.parse().unwrap())
+    }
+
+    fn decode(body: &mut String) -> Result<(), Refusal> {
+        match body.as_str() {
+            "pixels 13" => panic!("as the test asked"),
+            "pixels 14" => return Err(Refusal::invalid(&[], "image_damaged", "It is damaged.")),
+            _ => *body = format!("decoded by {}", std::thread::current().name().unwrap_or("a worker")),
+        }
+        Ok(())
+    }
+
+    /// A body such as `wait 90` would wait so many seconds.
+    fn forecast(&self, body: &String) -> Option<Forecast> {
+        let seconds = body.strip_prefix("wait ")?.parse().unwrap();
+        Some(Forecast { wait: Duration::from_secs(seconds), alone: Duration::from_secs(1000) })
+    }
+
+    fn running_time(&self, _: u64) -> Option<Duration> {
+        None
+    }
 
     fn submit(&mut self, id: u64, body: String) {
         let _ = self.on_submit.send(body.clone());
@@ -44,6 +78,7 @@ impl Model for Echoing {
         let result = match body.as_str() {
             "hold, then fault" => return Err("the card fell off the bus".into()),
             "hold, then panic" => panic!("as the test asked"),
+            "hang" => return self.released.recv().map_err(|error| error.to_string()),
             "fail" => Err(hunch_core::Error("a logit is not finite".into()).into()),
             _ => Ok(hunch_server::Reply {
                 body: body.into(),
@@ -79,7 +114,12 @@ impl Echo {
     }
 
     fn serve(server: Server) -> Echo {
-        let (address, stopper) = (server.address(), server.stopper());
+        Echo::with_step_limit(server, PATIENCE)
+    }
+
+    fn with_step_limit(server: Server, step_limit: Duration) -> Echo {
+        let address = server.address();
+        let stopper = server.stopper();
         let [(on_submit, submitted), (on_abandon, abandoned)] = [mpsc::channel(), mpsc::channel()];
         let [(release, released), (on_ready, ready), (hurry, hurried)] = [(); 3].map(|()| mpsc::channel());
         let (hurried, (on_end, ended)) = (std::sync::Mutex::new(hurried), mpsc::channel());
@@ -90,12 +130,24 @@ impl Echo {
             release_date: "2026-01-02".into(),
             per_question_context: 100,
             per_request_context: 200,
+            max_request_rows: 3200,
             max_choice_options: 255,
+            max_images: 4,
+            step_limit,
+            max_wait: Duration::from_secs(60),
             info: b"{\"card\": null}".into(),
             metrics: Box::new(|| vec![Metric { name: "hunch_echoes", help: "Some.", is_counter: false, value: 1.5 }]),
         };
-        let prepare = move |call: Call| {
-            let Call::SystemOne(body) = call else { return Ok(format!("{call:?}")) };
+        let prepare = move |Received { call, client, body, uploads, .. }: Received| {
+            if body == b"who" {
+                return Ok(format!("{client} {:?}", Vec::from_iter(uploads.iter().map(|upload| &upload.name))));
+            }
+            if body.starts_with(b"?") || *call == Call::DeleteKnowledge("?".into()) {
+                return Ok(std::thread::current().name().unwrap_or("a worker").into());
+            }
+            if *call != Call::SystemOne {
+                return Ok(format!("{call:?}{}", String::from_utf8_lossy(body)));
+            }
             match body {
                 b"refuse" => return Err(Refusal::usage(400, "Refused.")),
                 b"long" => return Err(Refusal::max_tokens_exceeded("Too long.")),
@@ -106,9 +158,8 @@ impl Echo {
             Ok(String::from_utf8(body.into()).unwrap())
         };
         let model = Echoing { waiting: Vec::new(), on_submit, on_abandon, released };
-        std::thread::spawn(move || {
-            on_end.send(server.serve(description, || on_ready.send(()).unwrap(), prepare, model))
-        });
+        let serve = move || on_end.send(server.serve(description, || on_ready.send(()).unwrap(), prepare, model));
+        std::thread::Builder::new().name("the model's".into()).spawn(serve).unwrap();
         ready.recv_timeout(PATIENCE).unwrap();
         Echo { address, stopper, submitted, abandoned, release, hurry, ended }
     }
@@ -122,7 +173,8 @@ impl Echo {
     }
 
     fn wait_for_metric(&self, name: &str, is_reached: impl Fn(f64) -> bool) {
-        let (mut client, start) = (Client::to(self.address), Instant::now());
+        let mut client = Client::to(self.address);
+        let start = Instant::now();
         loop {
             let page = client.call(&get("/metrics")).body;
             if page.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).any(&is_reached)
@@ -167,7 +219,7 @@ impl Client {
         }
         let status = head.strip_prefix("HTTP/1.1 ").unwrap()[..3].parse().unwrap();
         let mut reply = Reply { status, head, body: String::new() };
-        let length = reply.header("Content-Length").parse().unwrap();
+        let length = if status == 204 { 0 } else { reply.header("Content-Length").parse().unwrap() };
         self.0.by_ref().take(length).read_to_string(&mut reply.body).unwrap();
         reply
     }
@@ -205,7 +257,11 @@ fn every_route_is_503_until_the_model_is_ready() {
     assert!(models.contains(r#"[{"name": "echo", "description": "Echoes.", "release_date": "2026-01-02"}, "#));
     assert!(models.contains(r#""name": "parrot""#) && models.matches(r#""name""#).count() == 3);
     let limits = client.call(&get("/v1/limits")).body;
-    assert!(limits.ends_with(r#"_context": 100, "per_request_context": 200, "max_concurrent_requests": 7}"#));
+    assert!(limits.ends_with(r#""max_images": 4}"#));
+    assert!(limits.contains(
+        r#"_context": 100, "per_request_context": 200, "max_concurrent_requests": 7, "max_request_rows": 3200, "#
+    ));
+    assert!(models.contains(r#""object": "list", "data": [{"id": "echo", "object": "model", "created": 1767312000, "#));
 }
 
 #[test]
@@ -213,9 +269,9 @@ fn refusals_and_faults_leave_the_connection_usable_and_every_response_has_its_ow
     let mut client = Client::to(Echo::start(1).address);
     let mut ids = HashSet::new();
     for (request, status, expected) in [
-        (get("/v1/nothing"), 404, r#"{"detail": "Not Found"}"#),
+        (get("/v1/nothing"), 404, "; POST /v1/systemone; POST /v1/systemone/count; POST /v1/decisions; GET /v1/"),
         (get("/v1/systemone"), 405, "Method Not Allowed"),
-        (post_with("Content-Type: multipart/form-data; boundary=x", "--x"), 422, "unsupported"),
+        (post_with("Content-Type: multipart/form-data; boundary=x", "--x"), 422, "multipart"),
         (post_with("Content-Encoding: BR", "x"), 415, "identity, gzip and zstd"),
         (post_with("Content-Encoding: GZip", "plain text here"), 400, "not the gzip data"),
         (post("refuse"), 400, r#""message": "Refused."}}"#),
@@ -309,13 +365,14 @@ fn work_is_dropped_for_a_client_that_left_but_not_for_one_that_only_stopped_send
 fn each_of_the_models_routes_is_its_call() {
     let mut client = Client::to(Echo::start(1).address);
     for (line, call) in [
-        ("POST /v1/decisions", Call::Decisions(b"{}")),
-        ("PUT /v1/knowledge/a%2Fb?x", Call::PutKnowledge { name: "a/b", body: b"{}" }),
-        ("DELETE /v1/knowledge/", Call::DeleteKnowledge { name: "" }),
+        ("POST /v1/decisions", Call::Decisions),
+        ("PUT /v1/knowledge/a%2Fb?x", Call::PutKnowledge("a/b".into())),
+        ("DELETE /v1/knowledge/a", Call::DeleteKnowledge("a".into())),
         ("GET /v1/knowledge", Call::ListKnowledge),
     ] {
         let reply = client.call(&format!("{line} HTTP/1.1\r\nContent-Length: 2\r\n\r\n{{}}"));
-        assert_eq!(reply.body, format!("{call:?}"));
+        let body = if matches!(call, Call::Decisions | Call::PutKnowledge(_)) { "{}" } else { "" };
+        assert!(reply.body.starts_with(&format!("{call:?}{body}")), "{}", reply.body);
         assert_eq!((reply.header("X-Hunch-Rows"), reply.header("X-Hunch-Merged")), ("7", "2"));
         assert!(reply.header("Server-Timing").ends_with(", pack;desc=held"));
     }
@@ -357,7 +414,8 @@ fn only_a_token_limit_takes_the_chosen_status() {
 
 #[test]
 fn a_small_request_does_not_wait_for_large_ones_to_be_prepared() {
-    let (echo, large) = (Echo::start(8), format!("slow{}", " ".repeat(1 << 20)));
+    let echo = Echo::start(8);
+    let large = format!("slow{}", " ".repeat(1 << 20));
     let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
     packed.write_all(large.as_bytes()).unwrap();
     let packed = packed.finish().unwrap();
@@ -379,7 +437,8 @@ fn a_small_request_does_not_wait_for_large_ones_to_be_prepared() {
 #[test]
 fn a_connection_over_the_limit_gets_a_529_and_a_closed_one_makes_room() {
     let echo = Echo::serve(bind(Options { max_connections: 2, ..Options::DEFAULT }));
-    let (mut first, second) = (echo.queued("first"), echo.queued("second"));
+    let mut first = echo.queued("first");
+    let second = echo.queued("second");
     let mut extras: Vec<_> = (0..40).map(|_| Client::to(echo.address)).collect();
     assert!(extras.iter_mut().all(|extra| extra.reply().body.contains("limit of 2 connections")));
     assert_eq!(Client::to(echo.address).call(&post("late")).header("Retry-After"), "1");
@@ -391,8 +450,10 @@ fn a_connection_over_the_limit_gets_a_529_and_a_closed_one_makes_room() {
 
 #[test]
 fn unfinished_bodies_and_unread_responses_share_one_budget_that_spares_small_requests() {
-    let (echo, body) = (Echo::start(8), " ".repeat(31 << 20));
-    let (whole, mut holders) = (post(&body), [(); 8].map(|()| None));
+    let echo = Echo::start(8);
+    let body = " ".repeat(31 << 20);
+    let whole = post(&body);
+    let mut holders = [(); 8].map(|()| None);
     for (index, holder) in holders.iter_mut().enumerate() {
         holder.insert(Client::to(echo.address)).send(&whole[..whole.len() - index.min(1)]);
     }
@@ -408,7 +469,9 @@ fn unfinished_bodies_and_unread_responses_share_one_budget_that_spares_small_req
 #[test]
 fn a_drain_answers_what_has_begun_and_nothing_else() {
     let echo = Echo::start(8);
-    let (mut running, mut uploading, _idle) = (echo.queued("hold"), Client::to(echo.address), Client::to(echo.address));
+    let mut running = echo.queued("hold");
+    let mut uploading = Client::to(echo.address);
+    let _idle = Client::to(echo.address);
     uploading.send(post_with("Expect: 100-continue", "body").trim_end_matches("body"));
     uploading.0.read_exact(&mut [0; 25]).unwrap();
     echo.stopper.drain();
@@ -495,11 +558,14 @@ fn the_openapi_document_is_filled_in_and_its_routes_and_references_exist() {
 }
 
 #[test]
-fn the_page_may_run_only_its_own_script() {
-    let page = Client::to(bind(Options::DEFAULT).address()).call(&get("/"));
+fn the_page_may_run_only_its_own_scripts_which_are_served_while_the_model_loads() {
+    let server = bind(Options::DEFAULT);
+    let mut client = Client::to(server.address());
+    let page = client.call(&get("/"));
     let policy = page.header("Content-Security-Policy");
-    assert!(policy.starts_with("default-src 'none'; script-src 'sha256-") && !policy.contains("unsafe"), "{policy}");
-    for tag in ["script", "style"] {
-        assert_eq!([format!("<{tag}"), format!("<{tag}>")].map(|start| page.body.matches(&start).count()), [1, 1]);
+    assert!(policy.starts_with("default-src 'none'; script-src 'self';") && !policy.contains("unsafe"), "{policy}");
+    assert_eq!(client.call(&get("/page/main.js")).header("Content-Type"), "text/javascript; charset=utf-8");
+    for path in ["/page/mod.rs", "/page/../openapi.json", "/page/"] {
+        assert_eq!(client.call(&get(path)).status, 404, "{path}");
     }
 }

@@ -1,7 +1,6 @@
 import contextlib
 import functools
 import os
-import runpy
 import select
 import subprocess
 import time
@@ -36,8 +35,6 @@ def tiny(hunch, tmp_path_factory):
     @functools.cache
     def synthesize(like):
         folder = tmp_path_factory.mktemp("model") / f"tiny-{like}"
-        if like == "micro":
-            return runpy.run_path(str(ROOT / "tools/load/micro.py"))["write_micro_model"](hunch, folder)
         subprocess.run([hunch, "synth", "--tiny", "--like", like, "--out", folder], check=True)
         return folder
 

@@ -13,7 +13,7 @@ from email.message import Message
 from pathlib import Path
 from typing import Any
 
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tools/load"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tools/scripts"))
 from serving import LOOPBACK, launched
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -75,14 +75,14 @@ def serving(command: Sequence[str | Path]) -> Iterator[Server]:
         yield Server(f"http://{LOOPBACK}:{port}")
 
 
-def documented(heading: str) -> list[str]:
-    """The code blocks under a heading of docs/clients.md."""
-    section = (ROOT / "docs/clients.md").read_text(encoding="utf-8").split(f"\n## {heading}\n")[1].split("\n## ")[0]
+def documented(page: str, heading: str) -> list[str]:
+    """The code blocks under a heading of a page in docs/."""
+    section = (ROOT / "docs" / page).read_text(encoding="utf-8").split(f"## {heading}\n")[1].split("\n##")[0]
     return re.findall(r"^```\w+\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
 
 
 def example(heading: str, server: Server) -> str:
-    """The first of them, aimed at this server."""
-    code = documented(heading)[0]
+    """A client's example in docs/api.md, aimed at this server."""
+    code = documented("api.md", heading)[0]
     assert "http://127.0.0.1:8015" in code
     return code.replace("http://127.0.0.1:8015", server.url)

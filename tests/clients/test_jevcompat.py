@@ -1,4 +1,4 @@
-"""The conformance suite jevcompat. Each miss that is pinned here has its reason in docs/clients.md."""
+"""The conformance suite jevcompat. Each miss that is pinned here has its reason in docs/reference/protocol.md."""
 
 from jevcompat import runner
 from live import ROOT
@@ -38,5 +38,5 @@ def test_with_no_key_and_a_prompt_for_each_question_no_answer_moves(serve):
 
 
 def test_the_docs_list_each_miss():
-    docs = (ROOT / "docs/clients.md").read_text(encoding="utf-8")
+    docs = (ROOT / "docs/reference/protocol.md").read_text(encoding="utf-8")
     assert [name for name in MISSED | MAY_MISS_WITH_A_HEADER if f"`{name}`" not in docs] == []

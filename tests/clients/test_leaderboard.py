@@ -21,7 +21,7 @@ def test_it_serves_offline_from_a_read_only_file_system(hunch, tiny, tmp_path):
     (tmp_path / "hunch").symlink_to(hunch)
     printed = subprocess.check_output(
         [*UNSHARE, sys.executable, Path(__file__).with_name("sealed.py")],
-        input=json.dumps([documented("A leaderboard run")[1], requests]).encode(),
+        input=json.dumps([documented("serving.md", "A leaderboard run")[1], requests]).encode(),
         env={"PATH": f"{tmp_path}:{os.defpath}", "MODEL": tiny("micro"), "HUNCH_DEVICE": "cpu"},
         timeout=120,
     )

@@ -102,9 +102,9 @@ IMAGE = [{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}]
 @pytest.mark.parametrize(
     ("call", "status", "words"),
     [
-        (with_input({"role": "user", "content": text("a") + IMAGE}), 422, "text only"),
-        (with_input({"type": "function_call_output", "call_id": "c", "output": IMAGE}), 422, "text only"),
-        (with_question(instructions=IMAGE), 422, "text only"),
+        (with_input({"role": "user", "content": text("a") + IMAGE}), 422, "not a PNG"),
+        (with_input({"type": "function_call_output", "call_id": "c", "output": IMAGE}), 422, "not a PNG"),
+        (with_question(instructions=IMAGE), 422, "or the state"),
         (with_question(type="noul"), 422, "predicate"),
         ({"questions": []}, 422, "not 0"),
         ({"questions": [choice("a", "a")]}, 422, "choices"),

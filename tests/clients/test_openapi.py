@@ -6,6 +6,7 @@ import jsonschema
 import openapi_spec_validator
 import pytest
 from live import OVERLONG_STATE, REQUEST
+from test_images import FILE, url
 from test_openai import PLACES, PREDICATE, QUESTIONS
 from test_requests import ANSWERED, INVALID, SAME
 
@@ -70,6 +71,16 @@ def test_what_is_answered_is_valid(document, server):
     for changes in [{}, *(place("open") for place in PLACES.values())]:
         exchange(document, server, 200, "POST", "/v1/decisions", {**DECISIONS, "questions": [PREDICATE], **changes})
     exchange(document, server, 200, "POST", "/v1/decisions", DECISIONS)
+    for body in [REQUEST, {**REQUEST, "state": OVERLONG_STATE}]:
+        exchange(document, server, 200, "POST", "/v1/systemone/count", body)
+
+
+def test_images_and_boxes_are_described(document, server):
+    body = {"state": "<a>", "questions": {"q": {"type": "box", "instructions": "The gate"}}}
+    exchange(document, server, 200, "POST", "/v1/systemone", {**body, "images": [url(FILE)]})
+    exchange(document, server, 200, "POST", "/v1/systemone", {**body, "assets": {"<a>": {"data_base64": url(FILE)}}})
+    message = {"role": "user", "content": [{"type": "input_image", "image_url": url(FILE)}]}
+    exchange(document, server, 200, "POST", "/v1/decisions", {**DECISIONS, "input": [message]})
 
 
 def test_a_request_of_the_wrong_shape_is_invalid(document, server):

@@ -97,7 +97,7 @@ def test_a_wrong_key_is_refused_once(guarded, key):
         (
             {"state": "See <pic>", "assets": {"<pic>": sdk.Image(data=b"\x89PNG\r\n\x1a\n")}},
             sdk.TypeSafeUnprocessableEntityError,
-            "text only",
+            "cut short",
         ),
     ],
 )

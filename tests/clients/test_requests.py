@@ -1,4 +1,4 @@
-"""Kinds of request, well formed and not. tests/serve.rs has the reference cases that these are the neighbours of."""
+"""Kinds of request, well formed and not. tests/e2e/serve has the reference cases that these are the neighbours of."""
 
 import json
 import re
@@ -91,7 +91,8 @@ SAME = [
     (asking(knowledge=None, knowledge_name=None, assets=None, images=None, files=None), asking()),
     (asking(assets={}, images=[], files=[], remember=False), asking()),
     (asking(stream=False, temperature=0.2, options={"seed": 1}, metadata=[None], State="other"), asking()),
-    (asking({**NOUL, "name": "x", "weight": 2, "criteria": {"maybe": "Unsure"}}), asking()),
+    (asking({**NOUL, "name": "x", "weight": 2}), asking()),
+    (asking({**NOUL, "criteria": {"Yes": "a", "NO": "b"}}), asking({**NOUL, "criteria": {"true": "a", "false": "b"}})),
     *((asking({**NOUL, "criteria": each}), asking()) for each in (None, {}, {"true": None, "false": None})),
     (asking(knowledge="Gates swing. \r\n", knowledge_name=None), asking(knowledge="Gates swing.")),
     (dict(reversed(REQUEST.items())), REQUEST),
@@ -128,15 +129,15 @@ INVALID = [
     ({"state": "Ajar.", "question": NOUL}, ["questions"], "missing", "questions"),
     *field_faults("state", [None, 7, 0.5, False], "state_type", "a string"),
     *field_faults("questions", [[], [NOUL], None, "Shut?"], "dict_type", "an object"),
-    *field_faults("questions", [{str(number): NOUL for number in range(257)}], "too_long", "256"),
-    *field_faults("model", ["gpt-4o", "", "jev"], "unknown_model", "tiny-d3-ultra-nvfp4"),
+    *field_faults("questions", [{str(number): NOUL for number in range(401)}], "too_long", "400"),
+    *field_faults("model", ["gpt-4o", "", "jevons"], "unknown_model", "tiny-d3-ultra-nvfp4"),
     *field_faults("model", [1, ["jev-latest"]], "string_type", "a string"),
     *field_faults("knowledge", ["", " \n"], "value_error", "blank"),
     *field_faults("knowledge", [["a"], {"text": "a"}], "string_type", "a string"),
     *field_faults("knowledge_name", ["absent", "", "a b", "notes/gates"], "unknown_knowledge", "name"),
-    *field_faults("images", [["data:image/png;base64,AAAA"], "data:image/png;base64,AAAA"], "unsupported", "text only"),
-    *field_faults("files", [[{"name": "a.pdf"}]], "unsupported", "text only"),
-    *field_faults("assets", [{"<pic>": {"type": "image", "part": "asset-0"}}], "unsupported", "text only"),
+    *field_faults("images", ["data:image/png;base64,AAAA"], "image_format", "PNG, JPEG or WebP"),
+    *field_faults("files", [{"name": "a.pdf"}, "https://example.com/a.png"], "image_source", "Nothing is fetched"),
+    *field_faults("videos", [["data:video/mp4;base64,AAAA"]], "unsupported", "video"),
     (asking(knowledge="a", knowledge_name="absent"), ["knowledge_name"], "value_error", "Only one"),
     (asking(questions={"": NOUL}), ["questions", ""], "too_short", "name"),
     *question_faults(["Shut?", None, [NOUL]], [], "dict_type", "an object"),
@@ -147,16 +148,10 @@ INVALID = [
         "union_tag_invalid",
         "`noul`, `choice` or `score`",
     ),
-    *question_faults([{"type": "box"}, {"type": "box", "criteria": None}], ["type"], "unsupported", "text only"),
-    *question_faults(
-        [
-            {"type": "noul", **each}
-            for each in ({"instructions": ""}, {"question": "Shut?"}, {"criteria": {"yes": "a"}})
-        ],
-        [],
-        "value_error",
-        "nothing to ask",
-    ),
+    *question_faults([{"type": "track", "instructions": "The gate"}], ["type"], "unsupported", "does not answer"),
+    *question_faults([{"type": "noul", "instructions": ""}], [], "value_error", "nothing to ask"),
+    *question_faults([{"type": "noul", "question": "Shut?"}], ["question"], "value_error", "`instructions`"),
+    *question_faults([{**NOUL, "criteria": {"maybe": "Unsure"}}], ["criteria", "maybe"], "value_error", "`true`"),
     *question_faults([{**NOUL, "instructions": each} for each in (7, True)], ["instructions"], "text_type", "a string"),
     *question_faults([{**NOUL, "criteria": each} for each in (["a", "b"], "a")], ["criteria"], "dict_type", "`true`"),
     *question_faults([{**NOUL, "criteria": {"true": True}}], ["criteria", "true"], "text_type", "a boolean"),
@@ -245,4 +240,5 @@ def test_too_many_tokens_anywhere_are_refused_with_the_limit(serve, like, body):
     reply = serve(like=like).post(body)
     detail = reply.json["detail"]
     assert (reply.status, detail["error_type"], detail["type"]) == (400, *["max_tokens_exceeded"] * 2)
-    assert detail["msg"] == detail["message"] and re.search("32768|65536", detail["message"])
+    assert detail["msg"] == detail["message"] and "--max-context" in detail["message"]
+    assert detail["message"].startswith("This model's maximum context length is 32768 tokens.")

@@ -115,8 +115,8 @@ def test_curl_gets_the_same_answer(server, expected, tmp_path, flags):
 
 
 @pytest.mark.parametrize("file", ["request.json", "padded.json"])
-def test_a_form_upload_is_unsupported(server, tmp_path, file):
-    assert [fault["type"] for fault in curl(server, tmp_path, f"-F request=@{file}")["detail"]] == ["unsupported"]
+def test_a_form_upload_is_read_from_its_part_named_request(server, expected, tmp_path, file):
+    assert curl(server, tmp_path, f"-F request=@{file}") == expected
 
 
 @pytest.mark.parametrize("header", ["bearer first-key", "BEARER second-key", "Bearer  first-key "])

@@ -24,7 +24,8 @@ pub struct Mock {
     thread: Option<JoinHandle<()>>,
 }
 
-fn read(stream: &TcpStream) -> Option<Call> {
+/// The request that comes on a connection.
+pub fn read(stream: &TcpStream) -> Option<Call> {
     let mut reader = BufReader::new(stream);
     let head: Vec<String> = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let header = |name: &str| {

@@ -18,7 +18,8 @@ class Context {
     // The first switch to it calls `main`, which must not return. `bytes` is a multiple of 16.
     void start(void (*main)(), size_t bytes) {
         stack = static_cast<char*>(malloc(bytes));
-        first = main, stack_bytes = bytes;
+        first = main;
+        stack_bytes = bytes;
 #ifdef SWITCHES_IN_PLACE
         // Aligned as after a call.
         saved = {stack + bytes - 8, nullptr, reinterpret_cast<void*>(main)};

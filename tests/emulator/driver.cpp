@@ -12,7 +12,7 @@
 #include <cstring>
 #include <map>
 
-#include "boxes.h"
+#include "tensor_map.h"
 #include "machine.h"
 
 namespace {
@@ -30,7 +30,10 @@ constexpr size_t GUARD_BYTES = 1 << 20;
 
 struct {
     char name[64];
-    int major, minor, multiprocessors, integrated;
+    int major;
+    int minor;
+    int multiprocessors;
+    int integrated;
     size_t free_bytes;
     int version;
 } card;
@@ -43,12 +46,16 @@ int sticky_error;
 using Clock = std::chrono::steady_clock;
 
 struct LaunchAttribute {
-    unsigned id, padding, value[16];
+    unsigned id;
+    unsigned padding;
+    unsigned value[16];
 };
 constexpr unsigned CLUSTER_DIMENSION = 4;
 
 struct LaunchConfig {
-    unsigned grid[3], block[3], shared_bytes;
+    unsigned grid[3];
+    unsigned block[3];
+    unsigned shared_bytes;
     void* stream;
     LaunchAttribute* attributes;
     unsigned attribute_count;
@@ -92,26 +99,31 @@ int cuDeviceGetAttribute(int* value, int attribute, int) {
 
 // An integrated card gives more than it calls free, as the page cache makes way.
 int cuMemGetInfo_v2(size_t* free, size_t* total) {
-    *total = card.free_bytes, *free = card.free_bytes > allocated ? card.free_bytes - allocated : 0;
+    *total = card.free_bytes;
+    *free = card.free_bytes > allocated ? card.free_bytes - allocated : 0;
     return SUCCESS;
 }
 
 // Ends at a page that cannot be touched, so an overrun stops the process.
 int cuMemAlloc_v2(char** address, size_t wanted) {
     if (!card.integrated && allocated + wanted > card.free_bytes) return OUT_OF_MEMORY;
-    const size_t bytes = round_up(wanted, 16), pages = round_up(bytes, GUARD_BYTES);
+    const size_t bytes = round_up(wanted, 16);
+    const size_t pages = round_up(bytes, GUARD_BYTES);
     char* const start =
         static_cast<char*>(mmap(nullptr, pages + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     if (start == MAP_FAILED || mprotect(start + GUARD_BYTES, pages, PROT_READ | PROT_WRITE)) return OUT_OF_MEMORY;
     *address = start + GUARD_BYTES + pages - bytes;
-    allocations[*address] = bytes, allocated += bytes;
+    allocations[*address] = bytes;
+    allocated += bytes;
     return SUCCESS;
 }
 
 int cuMemFree_v2(char* address) {
-    const size_t bytes = allocations.at(address), pages = round_up(bytes, GUARD_BYTES);
+    const size_t bytes = allocations.at(address);
+    const size_t pages = round_up(bytes, GUARD_BYTES);
     munmap(address + bytes - pages - GUARD_BYTES, pages + 2 * GUARD_BYTES);
-    allocations.erase(address), allocated -= bytes;
+    allocations.erase(address);
+    allocated -= bytes;
     return SUCCESS;
 }
 
@@ -134,7 +146,9 @@ int cuMemsetD8Async(void* to, unsigned char value, size_t bytes, void*) {
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void*) {
     return machine::check_global(to, bytes), memcpy(to, from, bytes), SUCCESS;
 }
+// EMULATED_LOST_COPIES drops every copy within the card, which is how a pack is moved.
 int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, void*) {
+    if (getenv("EMULATED_LOST_COPIES")) return SUCCESS;
     return machine::check_global(to, bytes), machine::check_global(from, bytes), memcpy(to, from, bytes), SUCCESS;
 }
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void*) {
@@ -198,6 +212,8 @@ int cuStreamCreate(void**, unsigned) { return SUCCESS; }
 int cuStreamSynchronize(void*) { return SUCCESS; }
 int cuStreamDestroy_v2(void*) { return SUCCESS; }
 int cuEventSynchronize(void*) { return SUCCESS; }
+int cuProfilerStart() { return SUCCESS; }
+int cuProfilerStop() { return SUCCESS; }
 int cuModuleLoadData(void**, const void*) { return SUCCESS; }
 int cuModuleUnload(void*) { return SUCCESS; }
 }

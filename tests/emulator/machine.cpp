@@ -11,7 +11,8 @@ Index threadIdx, blockIdx, blockDim, gridDim;
 namespace machine {
 namespace {
 
-constexpr size_t STACK_BYTES = 128 << 10, MOST_SHARED_BYTES = 232448;
+constexpr size_t STACK_BYTES = 128 << 10;
+constexpr size_t MOST_SHARED_BYTES = 232448;
 constexpr unsigned char POISON = 0xFF;  // NaN in every float format.
 
 struct Fiber {
@@ -26,16 +27,21 @@ struct Fiber {
 
 struct Warp {
     void* lanes[32];
-    unsigned arrived, generation;
+    unsigned arrived;
+    unsigned generation;
 };
 
 void await_next(const unsigned& generation, unsigned mine);
 
 struct Barrier {
-    unsigned arrived, generation;
+    unsigned arrived;
+    unsigned generation;
 
     void open_at(unsigned threads) {
-        if (arrived == threads) arrived = 0, generation++;
+        if (arrived == threads) {
+            arrived = 0;
+            generation++;
+        }
     }
 
     void come(unsigned threads, bool waits) {
@@ -60,8 +66,11 @@ Barrier pair_barrier;
 Context host;
 Kernel kernel;
 const void* params;
-unsigned members, first_block, current;
-size_t idle_switches, shared_bytes;
+unsigned members;
+unsigned first_block;
+unsigned current;
+size_t idle_switches;
+size_t shared_bytes;
 
 unsigned after(unsigned thread) { return thread + 1 == members * blockDim.x ? 0 : thread + 1; }
 
@@ -74,15 +83,18 @@ inline void switch_to(unsigned thread, Context& leaving) {
         if (!is_stuck(fibers[thread])) break;
     }
     const unsigned member = thread >= blockDim.x;
-    current = thread, block = blocks + member;
-    threadIdx.x = thread - member * blockDim.x, blockIdx.x = first_block + member;
+    current = thread;
+    block = blocks + member;
+    threadIdx.x = thread - member * blockDim.x;
+    blockIdx.x = first_block + member;
     leaving.switch_to(fibers[thread].context);
 }
 
 // Starts with thread `next`, and returns when the generation is no longer `mine`.
 inline void await_next(const unsigned& generation, unsigned mine, unsigned next) {
     Fiber& fiber = fibers[current];
-    fiber.generation = &generation, fiber.awaited = mine;
+    fiber.generation = &generation;
+    fiber.awaited = mine;
     switch_to(next, fiber.context);
     fiber.generation = nullptr;
 }
@@ -115,7 +127,9 @@ void run_blocks() {
         Fiber& fiber = fibers[thread];
         // Stacks that all start at one offset in a page would all want the same few lines of the cache.
         if (!fiber.context.has_stack()) fiber.context.start(fiber_main, STACK_BYTES + thread * 320 % 4096);
-        fiber.done = false, fiber.copies.pending.clear(), fiber.copies.committed = 0;
+        fiber.done = false;
+        fiber.copies.pending.clear();
+        fiber.copies.committed = 0;
     }
     for (unsigned member = 0; member < members; member++) {
         memset(blocks[member].shared, POISON, shared_bytes + 1024);
@@ -139,11 +153,16 @@ void run_grid(Kernel to_run, const void* its_params, Index grid, unsigned thread
     if (threads % 32 || threads * together > 1024 || bytes > MOST_SHARED_BYTES || together > 2 || grid.x % together) {
         fault("an impossible block");
     }
-    kernel = to_run, params = its_params, gridDim = grid, blockDim = {threads, 1}, shared_bytes = bytes;
+    kernel = to_run;
+    params = its_params;
+    gridDim = grid;
+    blockDim = {threads, 1};
+    shared_bytes = bytes;
     members = together;
     // Backwards, since no kernel may count on the order of its blocks.
     for (unsigned end = grid.x * grid.y; end > 0; end -= members) {
-        first_block = (end - members) % grid.x, blockIdx.y = (end - members) / grid.x;
+        first_block = (end - members) % grid.x;
+        blockIdx.y = (end - members) / grid.x;
         run_blocks();
     }
 }
@@ -179,7 +198,7 @@ void Deferred::await(size_t pending) {
 }
 
 void sync_block() { block->barriers[0].come(block->live, true); }
-void sync_pair() { pair_barrier.come(2 * blockDim.x, true); }
+void sync_cluster() { pair_barrier.come(2 * blockDim.x, true); }
 void come_to_barrier(int id, unsigned threads, bool waits) { block->barriers[id].come(threads, waits); }
 
 void meet_warp(void* mine, void (*combine)(void* const*)) {
@@ -189,7 +208,8 @@ void meet_warp(void* mine, void (*combine)(void* const*)) {
     note_progress();
     if (++warp.arrived == 32) {
         combine(warp.lanes);
-        warp.arrived = 0, warp.generation++;
+        warp.arrived = 0;
+        warp.generation++;
         return;
     }
     await_next(warp.generation, generation, current / 32 * 32 + (current + 1) % 32);

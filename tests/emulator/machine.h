@@ -10,7 +10,8 @@
 #include <vector>
 
 struct Index {
-    unsigned x, y;
+    unsigned x;
+    unsigned y;
 };
 extern Index threadIdx, blockIdx, blockDim, gridDim;
 
@@ -32,7 +33,7 @@ void check_global(const void* at, size_t bytes);
 void give_way();
 void note_progress();
 void sync_block();
-void sync_pair();
+void sync_cluster();
 void come_to_barrier(int id, unsigned threads, bool waits);
 
 // Every lane leaves `mine`; the last to come calls `combine` with all 32.

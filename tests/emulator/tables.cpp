@@ -10,7 +10,7 @@
 #include <functional>
 #include <map>
 #include <random>
-#include <sm100_descriptors.cuh>
+#include <sm100/descriptors.cuh>
 #include <sstream>
 #include <string>
 
@@ -44,11 +44,17 @@ std::vector<Row> table(const std::string& name) {
 
 void expect(bool holds, const std::string& what) {
     checks++;
-    if (!holds) fprintf(stderr, "%s: check %d failed\n", what.c_str(), checks), exit(1);
+    if (!holds) {
+        fprintf(stderr, "%s: check %d failed\n", what.c_str(), checks);
+        exit(1);
+    }
 }
 
 void report(const std::string& what) {
-    if (checks == 0) fprintf(stderr, "%s: the table is empty\n", what.c_str()), exit(1);
+    if (checks == 0) {
+        fprintf(stderr, "%s: the table is empty\n", what.c_str());
+        exit(1);
+    }
     printf("%s: %d checks\n", what.c_str(), checks);
     checks = 0;
 }
@@ -60,12 +66,15 @@ void run_block(unsigned threads, const std::function<void()>& body) {
 
 // A matrix of random codes and scales, narrow enough in range that every sum is exact in FP32.
 struct Operands {
-    int format, bits, inputs;
+    int format;
+    int bits;
+    int inputs;
     std::vector<std::vector<uint32_t>> codes, scales;
 
     Operands(int format, int rows) : format(format), bits(256 / step_inputs(format)), inputs(step_inputs(format)) {
         for (int row = 0; row < rows; row++) {
-            codes.emplace_back(), scales.emplace_back();
+            codes.emplace_back();
+            scales.emplace_back();
             for (int k = 0; k < inputs; k++) {
                 const uint32_t sign = chance() % 2 << (bits - 1);
                 codes[row].push_back(sign | (bits == 4   ? chance() % 8
@@ -94,12 +103,17 @@ double dot(const Operands& a, int m, const Operands& b, int n) {
 template <int FORMAT>
 void check_mma(const std::string& name) {
     const Operands a(FORMAT, 16), b(FORMAT, 8);
-    uint32_t a_registers[32][4] = {}, b_registers[32][2] = {}, a_scales[32] = {}, b_scales[32] = {};
+    uint32_t a_registers[32][4] = {};
+    uint32_t b_registers[32][2] = {};
+    uint32_t a_scales[32] = {};
+    uint32_t b_scales[32] = {};
     float sums[32][4];
     const auto rows = table(name);
     for (const Row& r : rows) {
         const std::string& operand = r.text("operand");
-        const uint64_t lane = r["lane"], row = r["row"], column = r["col"];
+        const uint64_t lane = r["lane"];
+        const uint64_t row = r["row"];
+        const uint64_t column = r["col"];
         if (operand == "A") a_registers[lane][r["reg"]] |= a.codes[row][column] << r["elem"] * a.bits;
         if (operand == "B") b_registers[lane][r["reg"]] |= b.codes[row][column] << r["elem"] * b.bits;
         if (operand == "C") sums[lane][r["reg"]] = row - 3.0f * column;
@@ -197,14 +211,19 @@ void check_tensor_core(const std::string& kind, const std::string& type) {
         }
     }
 
-    constexpr uint32_t SUMS = 128, SCALES[2] = {300, 320};
+    constexpr uint32_t SUMS = 128;
+    constexpr uint32_t SCALES[2] = {300, 320};
     std::vector<uint32_t> memory(128 * 512);
     std::vector<float> sums(128 * 128);
     run_block(128, [&] {
         TensorCore core(memory.data());
-        unsigned char *const a = shared_memory() + 1024, *const b = a + 4608;
+        unsigned char* const a = shared_memory() + 1024;
+        unsigned char* const b = a + 4608;
         uint64_t* const done = reinterpret_cast<uint64_t*>(shared_memory());
-        if (threadIdx.x == 0) memcpy(a, image.data(), image.size()), barrier_init(done, 1);
+        if (threadIdx.x == 0) {
+            memcpy(a, image.data(), image.size());
+            barrier_init(done, 1);
+        }
         if (threadIdx.x < 32) core.allocate(reinterpret_cast<uint32_t*>(done + 1));
         __syncthreads();
         if (threadIdx.x < 32) {

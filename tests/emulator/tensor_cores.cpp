@@ -27,7 +27,8 @@ Floats widen(const Words& words, int e, bool is_f16) {
 template <int EACH>
 void multiply(MmaLane<EACH>* const* lanes) {
     // A's registers by row, and B's by their place along the inputs.
-    int32_t a_words[16][8], b_words[8][8];
+    int32_t a_words[16][8];
+    int32_t b_words[8][8];
     for (int g = 0; g < 8; g++) {
         for (int t = 0; t < 4; t++) {
             const MmaLane<EACH>& lane = *lanes[4 * g + t];
@@ -35,7 +36,8 @@ void multiply(MmaLane<EACH>* const* lanes) {
             for (int r = 0; r < 2; r++) b_words[r * 4 + t][g] = lane.b[r];
         }
     }
-    Floats a[16][EACH], b[8][EACH];
+    Floats a[16][EACH];
+    Floats b[8][EACH];
     for (int row = 0; row < 24; row++) {
         Words words;
         memcpy(&words, row < 16 ? a_words[row] : b_words[row - 16], sizeof words);
@@ -56,8 +58,11 @@ void multiply(MmaLane<EACH>* const* lanes) {
 
 // A row's 32 bytes of inputs.
 void read_operand_row(unsigned char (&bytes)[32], uint64_t descriptor, int row, bool transposed) {
-    const uint32_t start = (descriptor & 0x3FFF) * 16, leading = (descriptor >> 16 & 0x3FFF) * 16;
-    const uint32_t stride = (descriptor >> 32 & 0x3FFF) * 16, swizzle = descriptor >> 62, each = transposed ? 2 : 16;
+    const uint32_t start = (descriptor & 0x3FFF) * 16;
+    const uint32_t leading = (descriptor >> 16 & 0x3FFF) * 16;
+    const uint32_t stride = (descriptor >> 32 & 0x3FFF) * 16;
+    const uint32_t swizzle = descriptor >> 62;
+    const uint32_t each = transposed ? 2 : 16;
     if (swizzle > 1 || (transposed && !swizzle)) machine::fault("that layout has no twin");
     const unsigned char* const shared = shared_memory();
     for (uint32_t k = 0; k < 32; k += each) {
@@ -90,7 +95,8 @@ void add_carelessly(Floats& sum, const Floats (&a)[32], const float (&b)[32]) {
         const Words own = Words(a[k] * b[k]) & EXPONENT;
         exponent = own > exponent ? own : exponent;
     }
-    const Floats step = Floats(exponent) / 8192, steps = 1 / step;
+    const Floats step = Floats(exponent) / 8192;
+    const Floats steps = 1 / step;
     Words total = __builtin_convertvector(sum * steps, Words);
     for (int k = 0; k < 32; k++) total += __builtin_convertvector(a[k] * b[k] * steps, Words);
     sum = exponent == EXPONENT ? NAN : Floats(Words(__builtin_convertvector(total, Floats) * step) & ~0x3FF);

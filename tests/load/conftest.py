@@ -1,12 +1,13 @@
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT / "tools/load"))
+sys.path.insert(0, str(ROOT / "tools/scripts"))
 
 
 @pytest.fixture(scope="session")
@@ -21,9 +22,9 @@ def binary():
 
 @pytest.fixture(scope="session")
 def model(binary, tmp_path_factory):
-    from micro import write_micro_model
-
-    return write_micro_model(binary, tmp_path_factory.mktemp("model") / "micro")
+    folder = tmp_path_factory.mktemp("model") / "micro"
+    subprocess.run([binary, "synth", "--like", "micro", "--out", folder], check=True)
+    return folder
 
 
 @pytest.fixture(scope="session")

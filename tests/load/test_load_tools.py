@@ -1,7 +1,8 @@
-"""tools/load at a size that a CPU can afford. No time is judged here."""
+"""tools/scripts at a size that a CPU can afford. No time is judged here."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -15,7 +16,7 @@ from wire import Response
 def tool(root, binary, tmp_path):
     def run(name, *flags, status=0):
         out = tmp_path / "results.json"
-        command = [sys.executable, root / "tools/load" / name, "--binary", binary, "--out", out, *flags]
+        command = [sys.executable, root / "tools/scripts" / name, "--binary", binary, "--out", out, *flags]
         done = subprocess.run(command, capture_output=True, text=True, timeout=900)
         assert done.returncode == status, done.stdout + done.stderr
         return json.loads(out.read_text())
@@ -27,8 +28,9 @@ SIZES = "--short-rows 150 --baseline-rows 400 --pack-tokens 1000 --pack-memory 1
 ON_THE_CPU = ["--", "--device", "cpu", "--threads", "1"]
 
 
-def test_every_part_is_measured_and_finds_the_same_bits(tool, model):
-    results = tool("measure.py", "--model", model, *SIZES, "--long-rows", "4000", "--pause-ms", "5", *ON_THE_CPU)
+def test_passes_and_packs_are_measured_and_give_the_same_bits(tool, model):
+    flags = ["--parts", "bits,short,throughput,packs,leaving", "--long-rows", "4000", "--pause-ms", "5"]
+    results = tool("measure.py", "--model", model, *SIZES, *flags, *ON_THE_CPU)
     assert results["setup"]["card"]
     assert all(results[part]["correct"] for part in ("bits", "short", "packs", "leaving"))
     assert (results["short"]["alone"]["rows"], results["short"]["long_alone"]["rows"]) == (150, 4000)
@@ -36,6 +38,23 @@ def test_every_part_is_measured_and_finds_the_same_bits(tool, model):
     assert results["throughput"]["baseline"]["rows"] == 400
     assert results["throughput"]["short"]["requests_per_pass"] > 1
     assert results["packs"]["pack_tokens"] >= 1000
+
+
+def test_reuse_and_turns_are_measured_and_give_the_same_bits(tool, model, tmp_path):
+    model = shutil.copytree(model, tmp_path / "causal")
+    config = model / "decision_config.json"
+    config.write_text(
+        json.dumps(json.loads(config.read_text()) | {"prompt_layout": "plain", "attention_mode": "causal"})
+    )
+    parts = ["trace", "question", "unshared", "history", "cliff", "overload"]
+    sizes = "--long-rows 4000 --baseline-rows 1500 --unshared-rows 1200 --cliff-rows 200,600 --seconds 0.2".split()
+    flags = ["--parts", ",".join(parts), "--pack-memory", "4MiB", *sizes, *ON_THE_CPU, "--verify", "none"]
+    results = tool("measure.py", "--model", model, *flags)
+    assert all(results[part]["correct"] for part in parts)
+    assert all(results[part]["warm"]["reused_rows"] > 1500 for part in ("trace", "question"))
+    assert all(results["history"][way] for way in ("cold", "warm", "partly_warm", "evicted", "merged"))
+    assert results["cliff"]["long_finished"] >= 3
+    assert results["overload"]["delivered"] and results["overload"]["lone_long_status"] == 200
 
 
 def test_a_part_that_fails_is_reported_and_the_next_runs(tool, model):
@@ -50,8 +69,9 @@ def test_a_soak_gets_no_wrong_lost_or_crossed_answer(tool):
     results = tool("soak.py", "--requests", requests)
     assert results["faults"] == []
     assert results["requests"] >= int(requests)
-    assert len(results["kinds"]) == 11, results["kinds"]
+    assert len(results["kinds"]) == 12, results["kinds"]
     assert results["merged"] and results["pipelined"] and results["pack_builds"] > 24
+    assert results["reused_rows"] and results["cliff"]["correct"] and results["overload"]["correct"]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import cycle
 
 import pytest
@@ -29,6 +30,22 @@ def wait_until(condition, seconds=20):
         time.sleep(0.01)
 
 
+def start_proxy(stack, haproxy, config, replica_ports, folder):
+    listener = stack.enter_context(socket.create_server((LOOPBACK, 0)))
+    port = listener.getsockname()[1]
+    addresses = {f"HUNCH_REPLICA_{at}": f"{LOOPBACK}:{port}" for at, port in enumerate(replica_ports, 1)}
+    proxy = subprocess.Popen(
+        [haproxy, "-db", "-f", config],
+        env=os.environ | addresses | {"HUNCH_PROXY_BIND": f"fd@{listener.fileno()}"},
+        pass_fds=[listener.fileno()],
+        stdout=stack.enter_context(open(folder / "haproxy.log", "w")),
+    )
+    stack.callback(proxy.wait)
+    stack.callback(proxy.kill)
+    listener.close()
+    return port
+
+
 class Fleet:
     def __init__(self, stack, haproxy, config, binary, model, folder):
         # Each replica answers under a name of its own, and to `jev-latest`.
@@ -43,18 +60,7 @@ class Fleet:
         self.replicas = {name: self.start(name) for name in self.names}
         self.texts = Texts(model)
 
-        listener = stack.enter_context(socket.create_server((LOOPBACK, 0)))
-        self.port = listener.getsockname()[1]
-        addresses = {f"HUNCH_REPLICA_{at}": f"{LOOPBACK}:{r.port}" for at, r in enumerate(self.replicas.values(), 1)}
-        proxy = subprocess.Popen(
-            [haproxy, "-db", "-f", config],
-            env=os.environ | addresses | {"HUNCH_PROXY_BIND": f"fd@{listener.fileno()}"},
-            pass_fds=[listener.fileno()],
-            stdout=stack.enter_context(open(folder / "haproxy.log", "w")),
-        )
-        stack.callback(proxy.wait)
-        stack.callback(proxy.kill)
-        listener.close()
+        self.port = start_proxy(stack, haproxy, config, [replica.port for replica in self.replicas.values()], folder)
         self.client = stack.enter_context(Client(self.port))
         self.client.expect("GET", "/health")
 
@@ -116,6 +122,15 @@ def test_an_inline_pack_is_built_once_and_its_requests_find_it(fleet, ensure_asc
         bodies = [json.dumps(request, ensure_ascii=ensure_ascii).encode() for request in requests]
         assert [fleet.client.ask(body).pack for body in bodies] == ["built", "held", "held", "held"]
     assert sum(fleet.builds()) == len(documents) and all(fleet.builds())
+
+
+def test_a_named_trace_stays_on_one_replica_whatever_its_knowledge(fleet):
+    homes = set()
+    for trace in range(DOCUMENTS):
+        bodies = [fleet.request(), fleet.request(), fleet.request(knowledge="Be fair."), fleet.request(knowledge="Be.")]
+        [home] = {replica_of(fleet.client.ask(body, {"X-Hunch-Trace": f"run {trace}"})) for body in bodies}
+        homes.add(home)
+    assert homes == set(fleet.names)
 
 
 def test_requests_with_no_pack_to_be_seen_are_balanced_and_answered(fleet):
@@ -195,3 +210,59 @@ def test_a_replica_hears_that_a_client_has_left_the_proxy(fleet):
     wait_until(lambda: not any(replica.metric("hunch_queue_requests") for replica in replicas))
     statuses = [re.findall(rb'systemone",status="(\d+)"} (\d+)', replica.get("/metrics")) for replica in replicas]
     assert sum(statuses, []) == [(b"499", b"1")]
+
+
+def test_keyless_replicas_answer_under_the_proxys_name_and_to_no_foreign_page(fleet):
+    own, rebound = f"{LOOPBACK}:{fleet.port}", f"rebound.example:{fleet.port}"
+    for headers, status in [
+        ({"Host": "hunch.example"}, 200),
+        ({"Origin": f"http://{own}", "User-Agent": "Mozilla/5.0"}, 200),
+        ({"Origin": "https://page.example"}, 403),
+        ({"Host": rebound, "Origin": f"http://{rebound}"}, 403),
+        ({"Host": rebound, "User-Agent": "Mozilla/5.0"}, 403),
+    ]:
+        assert fleet.client.send("POST", "/v1/systemone", fleet.request(), headers).status == status, headers
+
+
+def test_the_proxys_own_page_works_beyond_loopback(program, root, binary, model, tmp_path):
+    # The test stays on loopback, so the file is told that another address is the only one there.
+    config = tmp_path / "haproxy.cfg"
+    config.write_text((root / "tools/deploy/haproxy.cfg").read_text().replace("dst 127.0.0.0/8", "dst 127.0.0.2"))
+    with ExitStack() as stack:
+        replica = stack.enter_context(Server(binary, model, ["--device", "cpu", "--threads", "1"]))
+        client = stack.enter_context(
+            Client(start_proxy(stack, program("haproxy"), config, [replica.port] * 2, tmp_path))
+        )
+        for origin, status in [("https://hunch.example", 200), ("https://page.example", 403)]:
+            headers = {"Host": "hunch.example", "Origin": origin, "User-Agent": "Mozilla/5.0"}
+            assert client.send("GET", "/v1/knowledge", None, headers).status == status, origin
+
+
+def test_a_document_is_routed_by_its_name_however_its_path_is_spelled(fleet):
+    for name in fleet.register_documents():
+        assert fleet.client.expect("PUT", f"//knowledge/{name}/", b'{"text": "Again."}')
+        assert fleet.client.ask(fleet.request(knowledge_name=name)).pack == "held"
+
+
+def test_a_request_that_gets_a_500_reaches_one_replica(program, root, tmp_path):
+    asked = []
+
+    class Failing(BaseHTTPRequestHandler):
+        def do_GET(self, status=200):
+            self.send_response(status)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        def do_POST(self):
+            asked.append(self.rfile.read(int(self.headers["Content-Length"])))
+            self.do_GET(500)
+
+    with ExitStack() as stack:
+        replicas = [stack.enter_context(ThreadingHTTPServer((LOOPBACK, 0), Failing)) for _ in range(2)]
+        for replica in replicas:
+            threading.Thread(target=replica.serve_forever).start()
+            stack.callback(replica.shutdown)
+        ports = [replica.server_port for replica in replicas]
+        port = start_proxy(stack, program("haproxy"), root / "tools/deploy/haproxy.cfg", ports, tmp_path)
+        assert stack.enter_context(Client(port)).send("POST", "/v1/systemone", b"{}").status == 500
+    assert asked == [b"{}"]

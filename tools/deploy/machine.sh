@@ -32,6 +32,25 @@ bus_has_gpu() {
     return 1
 }
 
+card_table() {
+    grep -v '^#' "${repository_dir:?}/kernels-ptx/cards.txt"
+}
+
+# Prints the kernel target for a compute capability, if there is one.
+target_of() {
+    local pattern target
+    while read -r pattern target _; do
+        # shellcheck disable=SC2053 # The table's capabilities are patterns.
+        [[ $1 != $pattern ]] || { echo "$target" && return; }
+    done < <(card_table)
+}
+
+supported_cards() {
+    local cards all=''
+    while read -r _ _ _ cards; do all+=${all:+, }$cards; done < <(card_table)
+    echo "$all"
+}
+
 # Prints the kernel targets of this machine's cards, with commas between, and nothing if it has no card.
 # Stops where there is a card that cannot be used: leaving it idle is the user's choice to make.
 gpu_targets() {
@@ -54,21 +73,16 @@ gpu_targets() {
         [[ $driver =~ ^([0-9]+)\. ]] || continue
         ((BASH_REMATCH[1] >= oldest_driver)) ||
             die "the NVIDIA driver is $driver, and CUDA 13 needs $oldest_driver or later." "Update the driver. $or_cpu"
-        case $capability in
-        9.0) target=sm_90a ;;
-        10.0 | 10.3) target=sm_100f ;;
-        12.0) target=sm_120f ;;
-        12.1) target=sm_121a ;;
-        *)
+        target=$(target_of "$capability")
+        if [[ -z $target ]]; then
             unsupported+="${unsupported:+, }$name (compute capability $capability)"
             continue
-            ;;
-        esac
+        fi
         echo "found $name, driver $driver" >&2
         [[ $targets == *$target* ]] || targets+=${targets:+,}$target
     done <<<"$cards"
     [[ -n $targets ]] || die "hunch has no kernels for ${unsupported:-what nvidia-smi lists: $cards}." \
-        "It runs on H100, H200, B200, B300, DGX Spark, RTX PRO Blackwell and RTX 50 cards. $or_cpu"
+        "It runs on: $(supported_cards). $or_cpu"
     [[ -z $unsupported ]] || echo "warning: hunch has no kernels for $unsupported" >&2
     echo "$targets"
 }

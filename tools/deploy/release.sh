@@ -45,7 +45,7 @@ pack() {
     local name=hunch-$version-$1-linux
     mkdir -p "$staging/$name" "$dist"
     "$3" -o "$staging/$name/hunch" "$2"
-    cp -r LICENSE README.md docs "$staging/$name"
+    cp -r LICENSE ./*.md docs "$staging/$name"
     tar --sort=name --owner=0 --group=0 --numeric-owner -C "$staging" -czf "$dist/$name.tar.gz" "$name"
 }
 

@@ -1,5 +1,6 @@
 //! `config.json`: which backbone a checkpoint has, and its shape.
 
+use crate::Tensors;
 use crate::files::{self, only, optional, required};
 use anyhow::{Context, Result, bail, ensure};
 use hunch_core::model::{CONV_TAPS, DELTA_HEAD, Geometry, Routing};
@@ -8,8 +9,11 @@ use std::path::Path;
 
 /// The key of `config.json` that says that the weights are random.
 pub const SYNTHETIC_MARKER: &str = "hunch_synthetic";
+/// The key of `config.json` that says how the folder was converted, and lists its files.
+pub const CONVERTED_MARKER: &str = "hunch_converted";
 
-/// Far above any real size, and small enough that no product of three sizes overflows.
+/// The largest size that a config may give: far above any real one, and small enough that no product of three
+/// overflows.
 const MAX_SIZE: usize = 1 << 20;
 const MAX_LAYERS: usize = 4096;
 
@@ -40,7 +44,7 @@ impl LayerKind {
     }
 }
 
-/// All that is needed to know which tensors a backbone has.
+/// A backbone's kind and sizes: all that is needed to know which tensors it has.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Architecture {
     pub backbone: Backbone,
@@ -54,13 +58,20 @@ pub struct Architecture {
 pub struct Config {
     pub architecture: Architecture,
     pub max_positions: usize,
-    pub tied_embedding: bool,
+    /// `None` if the top level and `text_config` disagree.
+    tied_embedding: Option<bool>,
     pub synthetic: bool,
 }
 
 impl Config {
     pub fn read(dir: &Path) -> Result<Self> {
         Self::parse(&files::read_object(&dir.join("config.json"))?).context("config.json")
+    }
+
+    /// Whether the embedding is the LM head too. Where the config says both, the weights tell.
+    pub fn ties_embedding(&self, tensors: &Tensors) -> bool {
+        let has_head = ["lm_head.weight", "lm_head.weight_packed"].iter().any(|name| tensors.contains(name));
+        self.tied_embedding.unwrap_or(!has_head)
     }
 
     fn parse(top: &Value) -> Result<Self> {
@@ -77,6 +88,11 @@ impl Config {
         };
         crate::quantization::check(&top["quantization_config"]).context("`quantization_config`")?;
         only(text, "hidden_act", "silu")?;
+        only(text, "attn_output_gate", backbone == Backbone::Qwen35)?;
+        // It names the gate of DeltaNet's output, and silu is the same function.
+        if text["output_gate_type"] != "silu" {
+            only(text, "output_gate_type", "swish")?;
+        }
         for setting in ["attention_bias", "mlp_bias", "rope_interleaved"] {
             only(text, setting, false)?;
         }
@@ -91,10 +107,18 @@ impl Config {
         Ok(Self {
             architecture: Architecture { backbone, geometry, layers, vocabulary: size(text, "vocab_size")? },
             max_positions: required::<std::num::NonZeroU32>(text, "max_position_embeddings")?.get() as usize,
-            tied_embedding: optional(text, "tie_word_embeddings")?.unwrap_or(false),
+            tied_embedding: tied_embedding(top, text)?,
             synthetic: top.get(SYNTHETIC_MARKER).is_some(),
         })
     }
+}
+
+fn tied_embedding(top: &Value, text: &Value) -> Result<Option<bool>> {
+    const KEY: &str = "tie_word_embeddings";
+    Ok(match (optional(top, KEY)?, optional(text, KEY)?) {
+        (Some(outer), Some(inner)) if outer != inner => None,
+        (outer, inner) => Some(outer.or(inner).unwrap_or(false)),
+    })
 }
 
 fn size(object: &Value, key: &str) -> Result<usize> {
@@ -128,13 +152,15 @@ fn layer_kinds(text: &Value, layers: usize) -> Result<Vec<LayerKind>> {
 
 fn routing(text: &Value) -> Result<Routing> {
     only(text, "norm_topk_prob", true)?;
-    let (experts, chosen) = (size(text, "num_experts")?, size(text, "num_experts_per_tok")?);
+    let experts = size(text, "num_experts")?;
+    let chosen = size(text, "num_experts_per_tok")?;
     ensure!(chosen <= experts, "`num_experts_per_tok` is {chosen}, but `num_experts` is only {experts}");
     Ok(Routing { experts, chosen, width: size(text, "moe_intermediate_size")? })
 }
 
 fn geometry(text: &Value, backbone: Backbone, has_delta: bool, experts: Option<Routing>) -> Result<Geometry> {
-    let (hidden, query_heads) = (size(text, "hidden_size")?, size(text, "num_attention_heads")?);
+    let hidden = size(text, "hidden_size")?;
+    let query_heads = size(text, "num_attention_heads")?;
     let (key_heads, head_width) = match backbone {
         Backbone::Qwen35 => (size(text, "num_key_value_heads")?, size(text, "head_dim")?),
         Backbone::Llama => {
@@ -143,7 +169,8 @@ fn geometry(text: &Value, backbone: Backbone, has_delta: bool, experts: Option<R
     };
     ensure!(query_heads % key_heads == 0, "{query_heads} attention heads cannot share {key_heads} key heads evenly");
 
-    let (mut delta_key_heads, mut delta_value_heads) = (0, 0);
+    let mut delta_key_heads = 0;
+    let mut delta_value_heads = 0;
     if has_delta {
         only(text, "linear_key_head_dim", DELTA_HEAD)?;
         only(text, "linear_value_head_dim", DELTA_HEAD)?;

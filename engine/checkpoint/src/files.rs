@@ -26,13 +26,10 @@ pub fn refuse_lfs_pointer(path: &Path, bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Without its byte order mark.
 pub fn read_text(path: &Path) -> Result<String> {
     let bytes = fs::read(path).map_err(|error| unreadable(path, error))?;
     refuse_lfs_pointer(path, &bytes)?;
-    let mut text = String::from_utf8(bytes).with_context(|| format!("{} is not UTF-8 text", name(path)))?;
-    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
-    Ok(text)
+    crate::text::decode(&bytes).with_context(|| name(path))
 }
 
 /// A file that holds one JSON object.
@@ -55,7 +52,8 @@ pub fn required<T: DeserializeOwned>(object: &Value, key: &str) -> Result<T> {
 
 /// Refuses a setting that is present with any value but the one that the engine implements.
 pub fn only(object: &Value, key: &str, supported: impl Into<Value>) -> Result<()> {
-    let (found, supported) = (&object[key], supported.into());
+    let found = &object[key];
+    let supported = supported.into();
     let same = *found == supported || found.as_f64().is_some_and(|number| Some(number) == supported.as_f64());
     ensure!(found.is_null() || same, "`{key}` is {found}, but only {supported} is supported");
     Ok(())

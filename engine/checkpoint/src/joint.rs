@@ -1,5 +1,6 @@
 //! Which tensors make up the joint head of Clef and Tern.
 
+use crate::module::Module;
 use crate::{Tensors, files};
 use anyhow::{Context, Result, bail, ensure};
 use hunch_core::joint::{Attention, EvidenceLayer, Feedforward, FieldLayer, Joint, KINDS, Linear, Norm, Scales, Sizes};
@@ -54,11 +55,13 @@ pub fn tensors(sizes: Sizes) -> Vec<(String, Vec<usize>)> {
     all.extend(PROJECTIONS.map(|name| (format!("{name}_projection.weight"), vec![width, hidden])));
     all.push(("type_embedding.weight".into(), vec![KINDS, width]));
     for index in 0..sizes.evidence_layers {
-        let (norms, linears) = (["query_norm", "memory_norm", "feedforward_norm"], ["feedforward.0", "feedforward.3"]);
+        let norms = ["query_norm", "memory_norm", "feedforward_norm"];
+        let linears = ["feedforward.0", "feedforward.3"];
         all.extend(layer(format!("evidence_layers.{index}."), norms, &["attention"], linears));
     }
     for index in 0..sizes.field_layers {
-        let (norms, linears) = (["norm1", "norm2", "norm3"], ["linear1", "linear2"]);
+        let norms = ["norm1", "norm2", "norm3"];
+        let linears = ["linear1", "linear2"];
         all.extend(layer(format!("layers.{index}."), norms, &["self_attn", "multihead_attn"], linears));
     }
     all.extend(["option_summary_norm.", "field_norm.", "option_norm."].map(|name| module(name, &[width])).concat());
@@ -79,7 +82,8 @@ fn read_sizes(config: &Value) -> Result<Sizes> {
         ensure!((least..=LARGEST_SIZE).contains(&size), "`{key}` is {size}, but must be {least} to {LARGEST_SIZE}");
         Ok(size)
     };
-    let (width, heads) = (size("width", 1)?, size("heads", 1)?);
+    let width = size("width", 1)?;
+    let heads = size("heads", 1)?;
     ensure!(width.is_multiple_of(heads), "`width` is {width}, which is no multiple of `heads`, {heads}");
     Ok(Sizes {
         hidden: size("hidden_size", 1)?,
@@ -91,22 +95,7 @@ fn read_sizes(config: &Value) -> Result<Sizes> {
     })
 }
 
-/// The tensors whose names start with `prefix`.
-struct Module<'a> {
-    sizes: Sizes,
-    tensors: &'a Tensors,
-    prefix: String,
-}
-
-impl Module<'_> {
-    fn child(&self, name: &str) -> Self {
-        Self { prefix: format!("{}{name}.", self.prefix), ..*self }
-    }
-
-    fn floats(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-        self.tensors.floats(&format!("{}{name}", self.prefix), shape)
-    }
-
+impl Module<'_, Sizes> {
     fn matrix(&self, name: &str, shape: [usize; 2]) -> Result<Stack> {
         Ok(Stack::new(vec![self.tensors.unquantized(&format!("{}{name}", self.prefix), &shape)?])?)
     }
@@ -123,7 +112,8 @@ impl Module<'_> {
     }
 
     fn attention(&self, norm: &str, name: &str) -> Result<Attention> {
-        let (width, attention) = (self.sizes.width, self.child(name));
+        let width = self.sizes.width;
+        let attention = self.child(name);
         Ok(Attention {
             norm: self.norm(norm, width)?,
             input: attention.linear("in_proj_", [3 * width, width])?,

@@ -2,6 +2,7 @@
 //!
 //! A tensor's own name and type say how it is quantized. Another scheme's would only look like missing tensors.
 
+use crate::Obstacle;
 use crate::files::{only, optional};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
@@ -12,10 +13,9 @@ pub fn check(config: &Value) -> Result<()> {
     match optional::<String>(config, "quant_method")?.as_deref() {
         None | Some("modelopt") => Ok(()),
         Some("compressed-tensors") => compressed_tensors(config).context("compressed-tensors"),
-        Some(other) => bail!(
-            "`quant_method` is \"{other}\", but only \"modelopt\" and \"compressed-tensors\" are supported. \
-             Serve the BF16 model with --requantize instead"
-        ),
+        Some(other) => bail!(Obstacle::OtherQuantization(format!(
+            "`quant_method` is \"{other}\", but only \"modelopt\" and \"compressed-tensors\" are supported"
+        ))),
     }
 }
 
@@ -27,7 +27,7 @@ fn compressed_tensors(config: &Value) -> Result<()> {
     for format in holders.into_iter().map(|holder| &holder["format"]) {
         ensure!(
             format == PACKED_NVFP4,
-            "`format` is {format}, but only \"{PACKED_NVFP4}\" is supported. Serve the BF16 model with --requantize instead"
+            Obstacle::OtherQuantization(format!("`format` is {format}, but only \"{PACKED_NVFP4}\" is supported"))
         );
     }
     only(&config["sparsity_config"], "format", "dense").context("`sparsity_config`")?;

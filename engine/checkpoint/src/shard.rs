@@ -6,7 +6,6 @@ use hunch_core::tensor::{Bytes, Storage};
 use memmap2::{Advice, UncheckedAdvice};
 use safetensors::tensor::Metadata;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::{fs::File, path::Path, sync::Arc};
 
 /// The format's own limit.
@@ -32,13 +31,13 @@ impl Storage for Mapping {
         true
     }
 
-    /// In pieces, since no other thread can map or allocate memory during one.
+    /// Locks the range in pieces, since no other thread can map or allocate memory during one.
     fn keep_resident(&self, range: Range<usize>) {
         const PIECE_BYTES: usize = 4 << 20;
         for start in range.clone().step_by(PIECE_BYTES) {
             let piece = &self.0[start..range.end.min(start + PIECE_BYTES)];
-            // SAFETY: locking changes no byte, and ends with the mapping.
-            if unsafe { libc::mlock(piece.as_ptr().cast(), piece.len()) } != 0 {
+            // SAFETY: the piece is readable memory of the mapping. Locking changes no byte, and ends with the mapping.
+            if unsafe { rustix::mm::mlock(piece.as_ptr().cast_mut().cast(), piece.len()) }.is_err() {
                 // Over the limit on locked memory. Mapped pages are at least the last to be evicted.
                 let _ = self.0.advise_range(Advice::PopulateRead, start, piece.len());
             }
@@ -50,8 +49,7 @@ impl Storage for Mapping {
 pub fn evict_shards(dir: &Path) {
     let paths = std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
     for file in paths.filter(|path| path.extension().is_some_and(|kind| kind == "safetensors")).flat_map(File::open) {
-        // SAFETY: the descriptor is open, and the call touches no memory of ours.
-        unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+        let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
     }
 }
 
@@ -62,7 +60,8 @@ pub fn open(path: &Path) -> Result<Vec<(String, Stored)>> {
     let mut options = memmap2::MmapOptions::new();
     options.no_reserve_swap();
     // SAFETY: the mapping is read-only and only ever read as bytes. It is sound as long as nobody changes the file
-    // in place: hunch replaces weight files by rename or unlink, and so does the Hugging Face cache.
+    // in place: hunch replaces weight files by rename or unlink, and so does the Hugging Face cache. Against other
+    // writers, whoever computes from it must look at the file's stamps before using a result.
     let map = unsafe { options.map(&file) }.map_err(|error| files::unreadable(path, error))?;
     files::refuse_lfs_pointer(path, &map)?;
     parse(&files::name(path), Arc::new(Mapping(map)))

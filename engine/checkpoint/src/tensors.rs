@@ -99,8 +99,10 @@ impl Tensors {
             Dtype::F32 => Format::F32,
             _ => bail!("{name} in {file} is {dtype}, but only BF16 and F32 are supported there"),
         };
-        let (values, block_scales) = (self.bytes(name, *dtype, shape)?, Vec::new().into());
-        let (rows, columns) = (shape.iter().take(1).product(), shape.iter().skip(1).product());
+        let values = self.bytes(name, *dtype, shape)?;
+        let block_scales = Vec::new().into();
+        let rows = shape.iter().take(1).product();
+        let columns = shape.iter().skip(1).product();
         Ok(Tensor { name: name.into(), rows, columns, format, values, block_scales, scale: 1.0 })
     }
 
@@ -116,7 +118,8 @@ impl Tensors {
 
     /// The weight of a linear module, in the format that its stored name and type say.
     pub(crate) fn projection(&self, module: &str, rows: usize, columns: usize) -> Result<Tensor> {
-        let (name, packed) = (format!("{module}.weight"), format!("{module}.weight_packed"));
+        let name = format!("{module}.weight");
+        let packed = format!("{module}.weight_packed");
         if self.contains(&packed) {
             // compressed-tensors stores what the values are divided by, where ModelOpt stores what multiplies them.
             let tensor = self.nvfp4(module, packed, [rows, columns])?;
@@ -129,7 +132,8 @@ impl Tensors {
             Dtype::BF16 | Dtype::F32 => self.unquantized(&name, &[rows, columns]),
             Dtype::F8_E4M3 => {
                 let values = self.bytes(&name, *dtype, &[rows, columns])?;
-                let (block_scales, scale) = (Vec::new().into(), self.scale(&format!("{name}_scale"))?);
+                let block_scales = Vec::new().into();
+                let scale = self.scale(&format!("{name}_scale"))?;
                 Ok(Tensor { name, rows, columns, format: Format::Fp8, values, block_scales, scale })
             }
             Dtype::U8 => {

@@ -12,7 +12,7 @@ const WHOLE: u16 = 1 << 15;
 const PARSED_MARGIN: usize = 8;
 
 pub(crate) struct TokenFloor {
-    /// For each pair of bytes: `WHOLE` over the length of the longest token that holds it, rounded down.
+    /// The worth of each pair of bytes: `WHOLE` over the length of the longest token that holds it, rounded down.
     worth: Vec<u16>,
     is_nfc: bool,
     /// Every added token is ASCII and takes no whitespace with it.

@@ -3,6 +3,7 @@
 use crate::files;
 use crate::token_floor::TokenFloor;
 use anyhow::{Context, Result, anyhow, ensure};
+use hunch_core::family::Facts;
 use hunch_core::family::{self, SpecialTokens};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -15,12 +16,18 @@ const D3_PATTERN: &str =
 /// How text is normalized and split before the merges.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pipeline {
-    /// As d3's runtime and H2O-Lightning's do it, which take only the vocabulary, the merges and the added tokens from the file.
+    /// The fixed pipeline of d3's runtime and H2O-Lightning's, which take only the vocabulary, the merges and the added
+    /// tokens from the file.
     D3,
     AsWritten,
 }
 
 impl Pipeline {
+    /// The pipeline of a family's own runtime.
+    pub fn of(family: &Facts) -> Self {
+        if family.has_d3_pipeline { Self::D3 } else { Self::AsWritten }
+    }
+
     /// Overwrites the parts of a `tokenizer.json` that this pipeline fixes.
     pub fn apply(self, file: &mut Value) {
         if self == Self::D3 {
@@ -145,7 +152,9 @@ impl family::Tokenizer for Tokenizer {
 
 fn token_floor(file: &Value, added: &[AddedToken]) -> TokenFloor {
     let mut bytes = [None; 0x100 + 68];
-    (0..=255).for_each(|byte| bytes[Tokenizer::spell(byte) as usize] = Some(byte));
+    for byte in 0..=255 {
+        bytes[Tokenizer::spell(byte) as usize] = Some(byte);
+    }
     // A token with a character that spells no byte is in no text.
     let unspell = |token: &String| token.chars().map(|character| *bytes.get(character as usize)?).collect();
     let vocabulary = file["model"]["vocab"].as_object().into_iter().flat_map(|tokens| tokens.keys());

@@ -1,5 +1,6 @@
 //! Which tensors make up a backbone.
 
+use crate::module::Module;
 use crate::{Architecture, Backbone, LayerKind, Tensors};
 use anyhow::{Context, Result, bail, ensure};
 use hunch_core::model::{Attention, CONV_TAPS, DELTA_HEAD, Delta, Experts, Head, Layer, Mixer, Model, Routing};
@@ -18,7 +19,7 @@ impl Architecture {
     pub fn assemble(&self, tensors: &Tensors) -> Result<Model> {
         let prefix = PREFIXES.into_iter().find(|prefix| tensors.contains(&format!("{prefix}embed_tokens.weight")));
         let prefix = prefix.with_context(|| format!("the weights have no embed_tokens.weight under {PREFIXES:?}"))?;
-        let top = Module { architecture: self, tensors, prefix: prefix.into() };
+        let top = Module { sizes: self, tensors, prefix: prefix.into() };
         let hidden = self.geometry.hidden;
         let embedding = tensors.unquantized(&format!("{prefix}embed_tokens.weight"), &[self.vocabulary, hidden])?;
         // In parallel because checking a 27B model's block scales reads a gigabyte. The first fault is the one reported.
@@ -47,30 +48,17 @@ pub fn lm_head_rows(tensors: &Tensors, embedding: &Tensor, tied: bool, tokens: &
     let head =
         if tied { embedding.clone() } else { tensors.projection("lm_head", embedding.rows, embedding.columns)? };
     let mut rows = vec![0.0; tokens.len() * head.columns];
-    rows.chunks_mut(head.columns).zip(tokens).for_each(|(row, &token)| head.decode_row(token as usize, row));
+    for (row, &token) in rows.chunks_mut(head.columns).zip(tokens) {
+        head.decode_row(token as usize, row);
+    }
     ensure!(rows.iter().all(|value| value.is_finite()), "{} holds a value that is not finite", head.name);
     Ok(rows)
 }
 
-/// The tensors whose names start with `prefix`.
-struct Module<'a> {
-    architecture: &'a Architecture,
-    tensors: &'a Tensors,
-    prefix: String,
-}
-
-impl Module<'_> {
-    fn child(&self, name: &str) -> Self {
-        Self { prefix: format!("{}{name}.", self.prefix), ..*self }
-    }
-
-    fn floats(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-        self.tensors.floats(&format!("{}{name}", self.prefix), shape)
-    }
-
+impl Module<'_, &Architecture> {
     /// The whole multiplier. Qwen stores it less one.
     fn norm(&self, name: &str, width: usize) -> Result<Vec<f32>> {
-        let offset = if self.architecture.backbone == Backbone::Qwen35 { 1.0 } else { 0.0 };
+        let offset = if self.sizes.backbone == Backbone::Qwen35 { 1.0 } else { 0.0 };
         Ok(self.floats(&format!("{name}.weight"), &[width])?.into_iter().map(|weight| offset + weight).collect())
     }
 
@@ -81,12 +69,14 @@ impl Module<'_> {
     }
 
     fn layer(&self, kind: LayerKind) -> Result<Layer> {
-        let (hidden, intermediate) = (self.architecture.geometry.hidden, self.architecture.geometry.intermediate);
+        let hidden = self.sizes.geometry.hidden;
+        let intermediate = self.sizes.geometry.intermediate;
         let (mixer, mixer_output) = match kind {
             LayerKind::Attention => self.child("self_attn").attention()?,
             LayerKind::Delta => self.child("linear_attn").delta()?,
         };
-        let (mlp, routing) = (self.child("mlp"), self.architecture.geometry.experts);
+        let mlp = self.child("mlp");
+        let routing = self.sizes.geometry.experts;
         let dense = self.child(if routing.is_some() { "mlp.shared_expert" } else { "mlp" });
         Ok(Layer {
             mixer_norm: self.norm("input_layernorm", hidden)?,
@@ -101,13 +91,14 @@ impl Module<'_> {
 
     /// transformers keeps all of a layer's experts in two tensors. Quantizers write a linear module for each.
     fn experts(&self, Routing { experts, width, .. }: Routing) -> Result<Experts> {
-        let hidden = self.architecture.geometry.hidden;
+        let hidden = self.sizes.geometry.hidden;
         let is_fused = self.tensors.contains(&format!("{}experts.gate_up_proj", self.prefix));
         let stack = |fused: &str, modules: &[&str], rows: usize, columns: usize| -> Result<Stack> {
             let name = |module: &str| format!("{}experts.{module}", self.prefix);
             let parts = if is_fused {
                 let whole = self.tensors.unquantized(&name(fused), &[experts, modules.len() * rows, columns])?;
-                let (count, bytes) = (experts * modules.len(), whole.row_bytes() / modules.len());
+                let count = experts * modules.len();
+                let bytes = whole.row_bytes() / modules.len();
                 let values = |part: usize| whole.values.slice(part * bytes..(part + 1) * bytes);
                 (0..count).map(|part| Tensor { rows, columns, values: values(part), ..whole.clone() }).collect()
             } else {
@@ -125,9 +116,10 @@ impl Module<'_> {
     }
 
     fn attention(&self) -> Result<(Mixer, Stack)> {
-        let geometry = &self.architecture.geometry;
-        let (queries, keys) = (geometry.query_outputs().len(), geometry.key_heads * geometry.head_width);
-        let has_norms = self.architecture.backbone == Backbone::Qwen35;
+        let geometry = &self.sizes.geometry;
+        let queries = geometry.query_outputs().len();
+        let keys = geometry.key_heads * geometry.head_width;
+        let has_norms = self.sizes.backbone == Backbone::Qwen35;
         let head_norm = |name| has_norms.then(|| self.norm(name, geometry.head_width)).transpose();
         let attention = Attention {
             input: self.stack(&[("q_proj", queries), ("k_proj", keys), ("v_proj", keys)], geometry.hidden)?,
@@ -139,8 +131,10 @@ impl Module<'_> {
     }
 
     fn delta(&self) -> Result<(Mixer, Stack)> {
-        let geometry = &self.architecture.geometry;
-        let (hidden, channels, heads) = (geometry.hidden, geometry.conv_channels(), geometry.delta_value_heads);
+        let geometry = &self.sizes.geometry;
+        let hidden = geometry.hidden;
+        let channels = geometry.conv_channels();
+        let heads = geometry.delta_value_heads;
         let decay_rate: Vec<f32> = self.floats("A_log", &[heads])?.into_iter().map(f32::exp).collect();
         ensure!(decay_rate.iter().all(|rate| rate.is_finite()), "exp({}A_log) is not finite", self.prefix);
         let delta = Delta {

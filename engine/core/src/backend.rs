@@ -12,10 +12,12 @@ use core::ops::Range;
 
 /// Coarse operations over the buffers that [`Buffer`] names, each on the rows of one panel.
 ///
-/// An operation that feeds a projection is told which (`reader`), so that it can quantize its
+/// An operation that feeds a projection is told which (`consumer`), so that it can quantize its
 /// result for that matrix in the same sweep. A row's result never depends on the panel it is in.
 pub trait Backend {
+    /// A stack of projections, as it holds them.
     type Matrix;
+    /// A vector of weights, as it holds it.
     type Vector;
     /// What a paused pass holds: the residual, and the current layer's keys, values and DeltaNet states.
     type Work;
@@ -24,16 +26,16 @@ pub trait Backend {
     fn panel_rows(&self) -> usize;
 
     /// What passes may ask of it. The default has no pool and no limit.
-    fn room(&self) -> Room {
-        Room { panel_rows: self.panel_rows(), reads: usize::MAX, forks: usize::MAX, packs: None }
+    fn capacity(&self) -> Capacity {
+        Capacity::unlimited(self.panel_rows())
     }
 
-    /// Between steps, and of pages that no pass under way uses.
+    /// Moves pages of the pool that no pass under way uses. It is called between steps.
     fn move_pages(&mut self, _pages: Move) -> Result<()> {
         Err(Error("this back end has no pool of packs".into()))
     }
 
-    /// After an error: whether later passes can still run.
+    /// Whether later passes can still run after an error.
     fn is_sound(&self) -> bool {
         true
     }
@@ -47,21 +49,22 @@ pub trait Backend {
         steps(forward)
     }
 
+    /// Sets up what a pass holds while it is under way.
     fn begin(&mut self, plan: &Arc<Plan>) -> Result<Self::Work>;
 
     /// Says which layer the next operations belong to, counting only those of its kind. Only packs need to know.
     fn enter_layer(&mut self, _work: &mut Self::Work, _layer: usize) {}
 
-    /// `Residual = embedding[token]`. Token ids are already checked.
+    /// `Residual = embedding[token]`, or a patch's own values. The rows are already checked.
     fn embed(&mut self, work: &mut Self::Work, panel: &Panel, embedding: &Tensor) -> Result<()>;
 
-    /// `Normed = rms(Residual) * weight`, and `Quantized` from it. Unless `keep` is set, only `reader` needs it.
+    /// `Normed = rms(Residual) * weight`, and `Quantized` from it. Unless `keep` is set, only `consumer` needs it.
     fn norm(
         &mut self,
         work: &mut Self::Work,
         panel: &Panel,
         weight: &Self::Vector,
-        reader: &Self::Matrix,
+        consumer: &Self::Matrix,
         keep: bool,
     ) -> Result<()>;
 
@@ -88,7 +91,7 @@ pub trait Backend {
         work: &mut Self::Work,
         panel: &Panel,
         attention: &Attention<Self::Matrix, Self::Vector>,
-        reader: &Self::Matrix,
+        consumer: &Self::Matrix,
     ) -> Result<()>;
 
     /// `Mixed` = gated DeltaNet of `Projected`, with its gates projected from `Normed`.
@@ -100,7 +103,7 @@ pub trait Backend {
         work: &mut Self::Work,
         panel: &Panel,
         delta: &Delta<Self::Matrix, Self::Vector>,
-        reader: &Self::Matrix,
+        consumer: &Self::Matrix,
     ) -> Result<()>;
 
     /// `Mixed = silu(gate · Normed) * (up · Normed)`.
@@ -109,7 +112,7 @@ pub trait Backend {
         work: &mut Self::Work,
         panel: &Panel,
         gate_up: &Self::Matrix,
-        reader: &Self::Matrix,
+        consumer: &Self::Matrix,
     ) -> Result<()>;
 
     /// `Residual += matrix · Mixed`.
@@ -132,6 +135,7 @@ pub trait Backend {
     fn logits(&mut self, work: &mut Self::Work, norm: &Self::Vector, head: &Self::Vector) -> Result<Vec<f32>>;
 
     /// The joint head's logit for each option, from `rms(Residual) * norm` of every row. Waits for the pass.
+    /// First it fetches the held rows of the residual from the pool, and leaves the kept ones there.
     ///
     /// It may overwrite every buffer.
     fn joint_logits(
@@ -151,10 +155,18 @@ pub trait Backend {
     fn inspect(&mut self, work: &Self::Work, panel: &Panel, buffer: Buffer, width: usize) -> Result<Option<Vec<f32>>>;
 }
 
-/// Two passes can be under way at once, if one has no more than a panel's rows.
+/// The most passes that are under way at once.
+pub const LANES: usize = 3;
+
+/// What passes may ask of a back end.
 #[derive(Clone, Copy, Debug)]
-pub struct Room {
+pub struct Capacity {
+    /// The most rows a panel may have.
     pub panel_rows: usize,
+    /// The rows of each lane, the shortest first. A pass takes the shortest free lane that holds it, until it ends.
+    pub lane_rows: [usize; LANES],
+    /// What a pass costs whatever its length, as about so many rows.
+    pub overhead_rows: usize,
     /// The most outputs that a merged pass may have.
     pub reads: usize,
     /// The most segments with several children that one panel may have.
@@ -163,6 +175,16 @@ pub struct Room {
     pub packs: Option<(PackLayout, usize)>,
 }
 
+impl Capacity {
+    /// That of a back end with no pool, and no limit but its panels.
+    pub fn unlimited(panel_rows: usize) -> Self {
+        let lane_rows = [usize::MAX; LANES];
+        Self { panel_rows, lane_rows, overhead_rows: 0, reads: usize::MAX, forks: usize::MAX, packs: None }
+    }
+}
+
+/// The activations that operations read and write.
+///
 /// `Residual` and `KeysValues` span the pass; the rest hold one panel and are dead when its step ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Buffer {
@@ -172,6 +194,6 @@ pub enum Buffer {
     Normed,
     Projected,
     Mixed,
-    /// The latest `Normed` or `Mixed` as its reader sees it, if the precision quantizes it.
+    /// The latest `Normed` or `Mixed` as its consumer sees it, if the precision quantizes it.
     Quantized,
 }

@@ -23,9 +23,9 @@ impl Format {
 /// What happens to the activations of quantized projections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
-    /// Not quantized.
+    /// The activations are not quantized.
     Exact,
-    /// E4M3 with a scale a row; NVFP4 weights are re-encoded by [`widen_nvfp4`].
+    /// The activations are E4M3 with a scale a row, and NVFP4 weights are re-encoded to match.
     W4a8,
     /// The sum of two NVFP4 terms against NVFP4 weights, E4M3 against FP8 weights.
     W4a8TwoTerms,
@@ -45,7 +45,7 @@ impl Precision {
         }
     }
 
-    /// The value of `--precision` that gives it on a CPU.
+    /// The name that tells it from every other precision.
     pub fn spelling(self) -> &'static str {
         if self == Self::W4a8TwoTerms { "w4a8-two-terms" } else { self.name() }
     }
@@ -147,7 +147,8 @@ const SMALLEST_ROW_MAXIMUM: f32 = 1e-30;
 
 fn round_row_e4m3(row: &mut [f32]) {
     let largest = largest_magnitude(row).max(SMALLEST_ROW_MAXIMUM);
-    let (scale, inverse) = (largest / E4M3_MAX, E4M3_MAX / largest);
+    let scale = largest / E4M3_MAX;
+    let inverse = E4M3_MAX / largest;
     for value in row {
         *value = from_e4m3(to_e4m3(*value * inverse)) * scale;
     }
@@ -155,7 +156,8 @@ fn round_row_e4m3(row: &mut [f32]) {
 
 /// Rounds to `bits` bits of mantissa, ties to even.
 fn keep_mantissa(value: f32, bits: u32) -> f32 {
-    let (all, last) = (value.to_bits(), 1 << (23 - bits));
+    let all = value.to_bits();
+    let last = 1 << (23 - bits);
     f32::from_bits((all + last / 2 - 1 + u32::from(all & last != 0)) & !(last - 1))
 }
 
@@ -178,7 +180,8 @@ fn round_row_nvfp4(row: &mut [f32], terms: usize) {
         rest[..block.len()].swap_with_slice(block);
         for _ in 0..terms {
             let wide = wide_scale(&rest);
-            let (inverse, stored) = (keep_mantissa(1.0 / wide, 12), from_e4m3(to_e4m3(wide / outer)) * outer);
+            let inverse = keep_mantissa(1.0 / wide, 12);
+            let stored = from_e4m3(to_e4m3(wide / outer)) * outer;
             for (value, rest) in block.iter_mut().zip(&mut rest) {
                 let code = from_e2m1(to_e2m1(*rest * inverse));
                 *value += code * stored;

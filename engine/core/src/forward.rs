@@ -1,6 +1,7 @@
 //! The forward pass, written once for every back end: layer by layer, a panel at a time.
 
-use crate::backend::{Backend, Room};
+use crate::backend::{Backend, Capacity};
+use crate::image::PlacedImage;
 use crate::joint;
 use crate::model::{Head, Layer, Mixer, Model};
 use crate::pack::Move;
@@ -16,7 +17,7 @@ enum Step {
     Embed {
         panel: usize,
     },
-    /// Attention may look ahead, so a pass of several panels first stores all its keys and values.
+    /// Stores keys and values. Attention may look ahead, so a pass of several panels first stores them all.
     Keys {
         layer: usize,
         panel: usize,
@@ -27,7 +28,7 @@ enum Step {
         keys_stored: bool,
     },
     GatherReads,
-    /// In a last attention layer, only the rows that are read need more than their keys and values.
+    /// A last attention layer on the rows that are read. Of the others it needs only the keys and values.
     ReadLayer {
         layer: usize,
         panel: usize,
@@ -47,38 +48,30 @@ pub struct Forward<B: Backend> {
     pub model: Model<B::Matrix, B::Vector>,
 }
 
-/// Runs whole passes, for callers that do not care on which back end.
-pub trait Runner: Send + Any {
-    /// The logits, `[outputs, codes]`.
-    fn run(&mut self, pass: Pass) -> Result<Vec<f32>>;
-}
-
 /// The [`PassState`] of whichever back end began it.
 pub type Paused = Box<dyn Any + Send>;
 
-/// Runs passes a step at a time, for the same callers.
-pub trait Stepper: Runner {
-    fn room(&self) -> Room;
+/// A [`Forward`] whose back end is known only at run time.
+pub trait DynForward {
+    /// What passes may ask of the back end.
+    fn capacity(&self) -> Capacity;
 
-    /// After an error: whether later passes can still run.
+    /// Whether later passes can still run after an error.
     fn is_sound(&self) -> bool;
 
-    /// As [`Backend::move_pages`].
+    /// Moves pages of the pool that no pass under way uses.
     fn move_pages(&mut self, pages: Move) -> Result<()>;
 
+    /// Begins a pass, and runs none of its steps.
     fn start(&mut self, pass: Pass) -> Result<Paused>;
 
-    /// As [`Forward::step`].
+    /// Runs the pass's next step. After the last, returns the logits, `[outputs, codes]`.
     fn resume(&mut self, paused: &mut Paused) -> Result<Option<Vec<f32>>>;
 }
 
-impl<B: Backend + 'static> Stepper for Forward<B>
-where
-    Self: Send,
-    B::Work: Send,
-{
-    fn room(&self) -> Room {
-        self.backend.room()
+impl<B: Backend<Work: Send> + 'static> DynForward for Forward<B> {
+    fn capacity(&self) -> Capacity {
+        self.backend.capacity()
     }
 
     fn is_sound(&self) -> bool {
@@ -96,22 +89,6 @@ where
     fn resume(&mut self, paused: &mut Paused) -> Result<Option<Vec<f32>>> {
         let state = paused.downcast_mut().expect("a pass resumes on the back end that started it");
         B::drive(self, |forward| forward.step(state))
-    }
-}
-
-impl<B: Backend> Runner for Forward<B>
-where
-    Self: Send + 'static,
-{
-    fn run(&mut self, pass: Pass) -> Result<Vec<f32>> {
-        B::drive(self, |forward| {
-            let mut state = forward.begin(pass)?;
-            loop {
-                if let Some(logits) = forward.step(&mut state)? {
-                    return Ok(logits);
-                }
-            }
-        })
     }
 }
 
@@ -134,11 +111,21 @@ impl<B: Backend> PassState<B> {
 }
 
 impl<B: Backend> Forward<B> {
+    /// Runs a whole pass, and returns its logits, `[outputs, codes]`.
+    pub fn run(&mut self, pass: Pass) -> Result<Vec<f32>> {
+        B::drive(self, |forward| {
+            let mut state = forward.begin(pass)?;
+            loop {
+                if let Some(logits) = forward.step(&mut state)? {
+                    return Ok(logits);
+                }
+            }
+        })
+    }
+
+    /// Checks a pass and plans its steps.
     pub fn begin(&mut self, pass: Pass) -> Result<PassState<B>> {
-        let vocabulary = self.model.embedding.rows;
-        if let Some(token) = pass.tokens().iter().find(|&&token| token as usize >= vocabulary) {
-            return Err(Error(format!("the tokenizer gave id {token}, but the embedding has only {vocabulary} rows")));
-        }
+        self.check_rows(&pass)?;
         match self.model.head {
             Head::Joint(_) => joint::check(&pass)?,
             Head::Codes(_) if !pass.joint_reads().is_empty() => {
@@ -150,6 +137,22 @@ impl<B: Backend> Forward<B> {
         let plan = Arc::new(Plan::new(pass, self.backend.panel_rows()));
         let steps = self.steps(&plan).into_iter();
         Ok(PassState { work: self.backend.begin(&plan)?, plan, steps })
+    }
+
+    /// Fails unless every row is one that this model can embed.
+    fn check_rows(&self, pass: &Pass) -> Result<()> {
+        let vocabulary = self.model.embedding.rows;
+        if let Some(token) = pass.tokens().iter().find(|&&token| token as usize >= vocabulary) {
+            return Err(Error(format!("the tokenizer gave id {token}, but the embedding has only {vocabulary} rows")));
+        }
+        for PlacedImage { image, .. } in pass.images() {
+            let found = image.values.as_ref().map_or([0, 0], |values| [values.rows, values.columns]);
+            let wanted = [image.rows(), self.model.geometry.hidden];
+            if found != wanted {
+                return Err(Error(format!("an image has {found:?} values, but its rows take {wanted:?}")));
+            }
+        }
+        Ok(())
     }
 
     /// Runs or enqueues the next step. After the last, returns the logits, `[outputs, codes]`.
@@ -179,7 +182,8 @@ impl<B: Backend> Forward<B> {
     }
 
     fn steps(&self, plan: &Plan) -> Vec<Step> {
-        let (panels, reads_every_row) = (0..plan.panels.len(), self.model.head.joint().is_some());
+        let panels = 0..plan.panels.len();
+        let reads_every_row = self.model.head.joint().is_some();
         let mut steps: Vec<_> = panels.clone().map(|panel| Step::Embed { panel }).collect();
         for (layer, weights) in self.model.layers.iter().enumerate() {
             let attends = matches!(weights.mixer, Mixer::Attention(_));
@@ -195,7 +199,9 @@ impl<B: Backend> Forward<B> {
             }
             steps.extend(panels.clone().map(|panel| Step::Layer { layer, panel, keys_stored }));
         }
-        steps.extend((!reads_every_row).then_some(Step::GatherReads));
+        if !reads_every_row {
+            steps.push(Step::GatherReads);
+        }
         steps
     }
 
@@ -209,7 +215,9 @@ impl<B: Backend> Forward<B> {
     }
 
     fn layer(&mut self, work: &mut B::Work, layer: usize, panel: &Panel, keys_stored: bool) -> Result<()> {
-        let (on, geometry, layer) = (&mut self.backend, &self.model.geometry, &self.model.layers[layer]);
+        let on = &mut self.backend;
+        let geometry = &self.model.geometry;
+        let layer = &self.model.layers[layer];
 
         // x += Mixer(norm(x))
         match &layer.mixer {

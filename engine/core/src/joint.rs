@@ -10,16 +10,17 @@ use crate::{Error, Result};
 use alloc::{format, vec, vec::Vec};
 use core::ops::Range;
 
-/// Of every norm in the head. They are LayerNorms.
+/// The epsilon of every LayerNorm in the head.
 pub const NORM_EPSILON: f32 = 1e-5;
 /// The rows of [`Joint::kinds`].
 pub const KINDS: usize = 3;
 /// The most fields that one pass may have, merged or not.
-pub const MOST_FIELDS: usize = crate::request::MAX_QUESTIONS;
+pub const MAX_FIELDS: usize = crate::request::MAX_QUESTIONS;
 
+/// The widths and depths of a joint head.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sizes {
-    /// The backbone's.
+    /// The backbone's hidden size.
     pub hidden: usize,
     pub width: usize,
     pub evidence_layers: usize,
@@ -28,6 +29,7 @@ pub struct Sizes {
     pub feedforward: usize,
 }
 
+/// The weights of a joint head, which reads every row of a prompt and scores all its options together.
 #[derive(Clone)]
 pub struct Joint<M = Stack, V = Vec<f32>> {
     pub sizes: Sizes,
@@ -64,19 +66,21 @@ pub struct Scales {
     pub scorer_bias: f32,
 }
 
+/// The weights of a LayerNorm.
 #[derive(Clone)]
 pub struct Norm<V = Vec<f32>> {
     pub weight: V,
     pub bias: V,
 }
 
+/// A projection with a bias.
 #[derive(Clone)]
 pub struct Linear<M = Stack, V = Vec<f32>> {
     pub weight: M,
     pub bias: V,
 }
 
-/// It has no mask and no positions. `norm` is that of the stream that it adds to.
+/// Attention with no mask and no positions. `norm` is that of the stream that it adds to.
 #[derive(Clone)]
 pub struct Attention<M = Stack, V = Vec<f32>> {
     pub norm: Norm<V>,
@@ -93,6 +97,7 @@ pub struct Feedforward<M = Stack, V = Vec<f32>> {
     pub down: Linear<M, V>,
 }
 
+/// A layer in which the options attend to the prompt's rows.
 #[derive(Clone)]
 pub struct EvidenceLayer<M = Stack, V = Vec<f32>> {
     pub memory_norm: Norm<V>,
@@ -100,6 +105,7 @@ pub struct EvidenceLayer<M = Stack, V = Vec<f32>> {
     pub feedforward: Feedforward<M, V>,
 }
 
+/// A layer in which the fields attend to each other and to the prompt's rows.
 #[derive(Clone)]
 pub struct FieldLayer<M = Stack, V = Vec<f32>> {
     pub to_fields: Attention<M, V>,
@@ -152,20 +158,21 @@ pub(crate) fn check(pass: &Pass) -> Result<()> {
         return Err(Error("this model's joint head reads fields, not single rows".into()));
     }
     let count = pass.fields().count();
-    if count > MOST_FIELDS {
-        return Err(Error(format!("the pass has {count} questions, and the joint head takes {MOST_FIELDS}")));
+    if count > MAX_FIELDS {
+        return Err(Error(format!("the pass has {count} questions, and the joint head takes {MAX_FIELDS}")));
     }
     for JointRead { segment, fields } in pass.joint_reads() {
         let segment = &pass.segments()[*segment];
-        if segment.position > 0 || fields.is_empty() {
+        if segment.rows_before > 0 || fields.is_empty() {
             return Err(Error("the joint head reads a whole prompt with at least one question".into()));
         }
-        let is_inside = |span: &Range<usize>| !span.is_empty() && span.end <= segment.rows.len();
+        let rows = segment.joint_rows().len();
+        let is_inside = |span: &Range<usize>| !span.is_empty() && span.end <= rows;
         let is_sound = |Field { kind, question, options }: &Field| {
             *kind < KINDS && !options.is_empty() && is_inside(question) && options.iter().all(is_inside)
         };
         if let Some(field) = fields.iter().find(|field| !is_sound(field)) {
-            return Err(Error(format!("the joint head cannot read {field:?} in {} rows", segment.rows.len())));
+            return Err(Error(format!("the joint head cannot read {field:?} in {rows} rows")));
         }
     }
     Ok(())

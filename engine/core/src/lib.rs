@@ -1,6 +1,9 @@
 //! Requests, prompts, the pass and the forward, with no files, clocks or devices.
 //!
-//! Internal to hunch: the stable interfaces are the command line, the routes and the receipts.
+//! A request travels one way: [`json`] and [`request`] read it, a [`family`] writes its [`pass`], the [`schedule`] hands
+//! that to the [`forward`] on a [`backend`], [`answer`] scores the logits, and [`response`] writes the bytes.
+//!
+//! Internal to hunch: programs use `hunch-runtime`.
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
 
@@ -8,20 +11,27 @@ extern crate alloc;
 
 pub mod answer;
 pub mod backend;
+pub mod boxes;
 pub mod family;
 pub mod formats;
 pub mod forward;
+pub mod image;
 pub mod joint;
 pub mod json;
+pub mod meminfo;
 pub mod model;
 pub mod pack;
 pub mod pass;
+pub mod passes;
 pub mod plan;
 pub mod refusal;
 pub mod requantize;
 pub mod request;
+pub mod response;
 pub mod schedule;
 pub mod tensor;
+pub mod tower;
+pub mod watched;
 
 use alloc::string::String;
 

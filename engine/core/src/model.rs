@@ -4,6 +4,7 @@ use crate::Result;
 use crate::formats::Format;
 use crate::joint::Joint;
 use crate::tensor::{Stack, Tensor};
+use crate::tower::Projection;
 use alloc::{boxed::Box, vec::Vec};
 use core::ops::Range;
 
@@ -12,10 +13,11 @@ pub const DELTA_HEAD: usize = 128;
 /// Taps of DeltaNet's causal convolution; the last one weighs the current row.
 pub const CONV_TAPS: usize = 4;
 
+/// The sizes that all of a model's layers share.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Geometry {
     pub hidden: usize,
-    /// In a mixture of experts, that of the shared one.
+    /// The width of the MLP; in a mixture of experts, of the shared one.
     pub intermediate: usize,
     pub norm_epsilon: f32,
     pub query_heads: usize,
@@ -26,13 +28,13 @@ pub struct Geometry {
     pub rope_theta: f32,
     /// Whether each query head is followed by as many gate values (Qwen3.5) or not (Llama).
     pub gated_attention: bool,
-    /// Zero in a model with no DeltaNet layer.
+    /// The key heads of DeltaNet; zero in a model with no DeltaNet layer.
     pub delta_key_heads: usize,
     pub delta_value_heads: usize,
     pub experts: Option<Routing>,
 }
 
-/// Each row goes through `chosen` of `experts` MLPs, whose intermediate rows have `width` values.
+/// A mixture in which each row goes through `chosen` of `experts` MLPs, whose intermediate rows have `width` values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Routing {
     pub experts: usize,
@@ -69,6 +71,8 @@ impl Geometry {
     }
 }
 
+/// A model's weights, as they are stored or as a back end holds them.
+///
 /// Every norm vector is the whole multiplier: Qwen's `1 + w` is formed, in FP32, by the loader.
 #[derive(Clone)]
 pub struct Model<M = Stack, V = Vec<f32>> {
@@ -97,6 +101,7 @@ impl<M, V> Head<M, V> {
     }
 }
 
+/// The weights of one layer: a mixer, and then an MLP.
 #[derive(Clone)]
 pub struct Layer<M = Stack, V = Vec<f32>> {
     pub mixer_norm: V,
@@ -107,7 +112,7 @@ pub struct Layer<M = Stack, V = Vec<f32>> {
     /// `[gate_proj, up_proj]`.
     pub gate_up: M,
     pub down: M,
-    /// With these, `gate_up` and `down` are the shared expert.
+    /// The routed experts, beside which `gate_up` and `down` are the shared expert.
     pub experts: Option<Experts<M>>,
 }
 
@@ -121,12 +126,14 @@ pub struct Experts<M = Stack> {
     pub down: M,
 }
 
+/// The part of a layer in which rows see other rows.
 #[derive(Clone)]
 pub enum Mixer<M = Stack, V = Vec<f32>> {
     Attention(Attention<M, V>),
     Delta(Delta<M, V>),
 }
 
+/// The weights of softmax attention.
 #[derive(Clone)]
 pub struct Attention<M = Stack, V = Vec<f32>> {
     /// `[q_proj, k_proj, v_proj]`.
@@ -136,6 +143,7 @@ pub struct Attention<M = Stack, V = Vec<f32>> {
     pub key_norm: Option<V>,
 }
 
+/// The weights of gated DeltaNet, the linear attention of Qwen3.5.
 #[derive(Clone)]
 pub struct Delta<M = Stack, V = Vec<f32>> {
     /// `[in_proj_qkv, in_proj_z]`.
@@ -158,11 +166,19 @@ pub enum Role {
     GateUp,
     /// Small, always on the card, and read with plain BF16 rows by the GEMM that every card has.
     Portable,
+    /// DeltaNet's gates, which are as small.
+    Gates,
     ExpertsGateUp,
     ExpertsDown,
+    /// A projection of the vision tower, which is never quantized.
+    Tower(Projection),
 }
 
 impl Role {
+    pub fn is_small(self) -> bool {
+        matches!(self, Self::Portable | Self::Gates)
+    }
+
     /// Whether the parts come in pairs, a gate and its up projection.
     pub fn is_gated(self) -> bool {
         matches!(self, Self::GateUp | Self::ExpertsGateUp)
@@ -176,6 +192,11 @@ pub trait Loader {
 
     fn matrix(&mut self, stack: &Stack, role: Role) -> Result<Self::Matrix>;
     fn vector(&mut self, values: &[f32]) -> Result<Self::Vector>;
+
+    /// The bias of the matrix with that role. A loader that pads a matrix's outputs pads these alike.
+    fn bias(&mut self, values: &[f32], _role: Role) -> Result<Self::Vector> {
+        self.vector(values)
+    }
 }
 
 impl Model {
@@ -192,7 +213,7 @@ impl Model {
         })
     }
 
-    /// The same with every projection marked to become `format`. It reads no weight. Gates and routers stay as they are.
+    /// This model with every projection marked to become `format`, but for gates and routers. It reads no weight.
     pub fn requantized(&self, format: Format) -> Self {
         let mut model = self.clone();
         for Layer { mixer, mixer_output, gate_up, down, experts, .. } in &mut model.layers {
@@ -227,7 +248,7 @@ impl<M, V> Mixer<M, V> {
 }
 
 impl<M, V> Layer<M, V> {
-    /// In the order they run. DeltaNet's gates and the routed experts are not among them.
+    /// The projections in the order they run. DeltaNet's gates and the routed experts are not among them.
     pub fn projections(&self) -> [&M; 4] {
         [self.mixer.input(), &self.mixer_output, &self.gate_up, &self.down]
     }
@@ -244,7 +265,7 @@ impl Layer {
             }),
             Mixer::Delta(delta) => Mixer::Delta(Delta {
                 input,
-                gates: to.matrix(&delta.gates, Role::Portable)?,
+                gates: to.matrix(&delta.gates, Role::Gates)?,
                 conv: to.vector(&delta.conv)?,
                 decay_rate: to.vector(&delta.decay_rate)?,
                 dt_bias: to.vector(&delta.dt_bias)?,

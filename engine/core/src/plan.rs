@@ -1,5 +1,6 @@
 //! Cuts a pass into panels: the rows that one step works on.
 
+use crate::pack::Kept;
 use crate::pass::Pass;
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -8,7 +9,10 @@ use core::ops::Range;
 /// and with them the bits of the answer, do not depend on where the panels fall.
 pub const CHUNK_ROWS: usize = 64;
 
-/// Consecutive rows of one segment inside one panel.
+/// So many chunks of the 27B are one wave of attention's blocks on a DGX Spark. A part of a wave takes as long.
+const WAVE_CHUNKS: usize = 4;
+
+/// Consecutive rows of one segment inside one panel, with no kept point among them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     pub segment: usize,
@@ -19,21 +23,24 @@ pub struct Span {
     pub panel_row: usize,
 }
 
+/// The rows that one step works on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Panel {
     /// Its place among [`Plan::panels`] followed by [`Plan::read_panels`].
     pub index: usize,
-    /// Rows of the residual.
+    /// Its rows of the residual.
     pub rows: Range<usize>,
     pub spans: Vec<Span>,
 }
 
+/// A pass, cut into panels.
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub pass: Pass,
-    /// Cover the pass's rows in order.
+    /// The panels that cover the pass's rows in order.
     pub panels: Vec<Panel>,
-    /// Cover copies of the rows that are read, which follow the pass's own in the residual. Their spans are one row each.
+    /// The panels that cover copies of the rows that are read, which follow the pass's own in the residual. Their spans
+    /// are one row each.
     pub read_panels: Vec<Panel>,
 }
 
@@ -42,7 +49,7 @@ impl Plan {
     pub fn new(pass: Pass, panel_rows: usize) -> Self {
         let most_chunks = (panel_rows / CHUNK_ROWS).max(1);
         let chunks: usize = pass.segments().iter().map(|segment| segment.rows.len().div_ceil(CHUNK_ROWS)).sum();
-        let panel_chunks = chunks.div_ceil(chunks.div_ceil(most_chunks).max(1));
+        let mut panel_chunks = even_shares(chunks, most_chunks);
 
         let mut panels = Vec::new();
         let mut free_chunks = 0;
@@ -51,9 +58,10 @@ impl Plan {
             while offset < segment.rows.len() {
                 if free_chunks == 0 {
                     open(&mut panels, segment.rows.start + offset);
-                    free_chunks = panel_chunks;
+                    free_chunks = panel_chunks.next().expect("the shares cover every chunk");
                 }
-                let rows = (segment.rows.len() - offset).min(free_chunks * CHUNK_ROWS);
+                let end = segment.kept_at(offset).map_or(segment.rows.len(), Kept::end);
+                let rows = (end - offset).min(free_chunks * CHUNK_ROWS);
                 extend(&mut panels, index, offset, rows);
                 free_chunks -= rows.div_ceil(CHUNK_ROWS);
                 offset += rows;
@@ -76,6 +84,14 @@ impl Plan {
     pub fn residual_rows(&self) -> usize {
         self.pass.tokens().len() + self.pass.reads().len()
     }
+}
+
+/// The chunks of each of the fewest panels, evened out. Where `most_chunks` allows, they are whole waves.
+fn even_shares(chunks: usize, most_chunks: usize) -> impl Iterator<Item = usize> {
+    let unit = if most_chunks.is_multiple_of(WAVE_CHUNKS) { WAVE_CHUNKS } else { 1 };
+    let units = chunks.div_ceil(unit);
+    let panels = chunks.div_ceil(most_chunks);
+    (0..panels).map(move |panel| (units / panels + usize::from(panel < units % panels)) * unit)
 }
 
 fn open(panels: &mut Vec<Panel>, row: usize) {

@@ -4,6 +4,7 @@ use crate::json::{ParseError, Value};
 use alloc::string::{String, ToString};
 use alloc::{format, vec, vec::Vec};
 
+/// Why a request gets no answer, as its client is told.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub status: u16,
@@ -11,7 +12,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    /// The object form. `message` is what the SDKs print.
+    /// A refusal whose detail is an object. `message` is what the SDKs print.
     pub fn new(status: u16, error_type: &str, message: &str) -> Refusal {
         Refusal { status, detail: Value::object([("error_type", error_type.into()), ("message", message.into())]) }
     }
@@ -26,11 +27,23 @@ impl Refusal {
         Refusal { status: 422, detail: Value::Array(vec![fault(path, kind, message)]) }
     }
 
-    /// Clients know this error under two pairs of keys. `message` gives the counts and the limit.
+    /// The refusal of a request that is too long, under both pairs of keys that clients know it by.
     pub fn max_tokens_exceeded(message: &str) -> Refusal {
-        let (kind, message) = (Value::from("max_tokens_exceeded"), Value::from(message));
+        let kind = Value::from("max_tokens_exceeded");
+        let message = Value::from(message);
         let fields = [("error_type", kind.clone()), ("type", kind), ("message", message.clone()), ("msg", message)];
         Refusal { status: 400, detail: Value::object(fields) }
+    }
+
+    /// Adds a sentence to the message of each of a 422's faults of that `kind`.
+    pub fn with_remedy(mut self, kind: &str, remedy: &str) -> Refusal {
+        let Value::Array(faults) = &mut self.detail else { return self };
+        for fault in faults.iter_mut().filter(|fault| fault.get("type").and_then(Value::as_str) == Some(kind)) {
+            if let Some(Value::String(message)) = fault.get_mut("msg") {
+                *message = format!("{message} {remedy}");
+            }
+        }
+        self
     }
 
     pub fn is_over_token_limit(&self) -> bool {
@@ -50,7 +63,7 @@ impl Refusal {
         format!("{{\"detail\": {}}}", self.detail).into_bytes()
     }
 
-    /// With an `error` beside the `detail`, since OpenAI's clients show nothing else.
+    /// The body with an `error` beside the `detail`, since OpenAI's clients show nothing else.
     pub fn decisions_body(&self) -> Vec<u8> {
         let error = Value::object([
             ("message", Value::String(self.to_string())),

@@ -37,7 +37,7 @@ fn largest_code(codes: &[u8]) -> u8 {
 }
 
 /// A first row, and where the codes and the block scales from that row on go.
-pub type Run<'a> = (usize, &'a mut [u8], &'a mut [u8]);
+pub type Piece<'a> = (usize, &'a mut [u8], &'a mut [u8]);
 
 /// Re-encodes one tensor.
 pub struct Encoder<'a> {
@@ -45,19 +45,18 @@ pub struct Encoder<'a> {
     format: Format,
     /// The new tensor's own scale.
     pub scale: f32,
-    /// For stored FP8, by a block's largest magnitude: the block's scale, and what each code becomes.
+    /// The tables for stored FP8, by a block's largest magnitude: the block's scale, and what each code becomes.
     tables: Vec<(u8, [u8; 256])>,
 }
 
 impl<'a> Encoder<'a> {
-    /// One for each part of a stack that is marked for it. `largest` gives the [`largest_magnitude`] of a whole tensor.
+    /// An encoder for each part of a stack that is marked for it. `largest` gives a tensor's [`largest_magnitude`].
     pub fn for_stack(stack: &'a Stack, role: Role, largest: impl Fn(&Tensor) -> f32) -> Result<Vec<Self>> {
         let mut maxima: Vec<f32> = stack.parts().iter().map(largest).collect();
         for (Tensor { name, columns, .. }, maximum) in stack.parts().iter().zip(&maxima) {
             if stack.format() == Format::Nvfp4 && !columns.is_multiple_of(NVFP4_BLOCK) {
                 return Err(Error(format!(
-                    "{name} cannot be NVFP4: its {columns} columns are no multiple of {NVFP4_BLOCK}.\n\
-                     Leave out --requantize."
+                    "{name} cannot be requantized to NVFP4: its {columns} columns are no multiple of {NVFP4_BLOCK}"
                 )));
             }
             if !maximum.is_finite() {
@@ -89,7 +88,7 @@ impl<'a> Encoder<'a> {
     }
 
     /// Cuts the arguments of [`Self::encode`] into those of runs of rows, which threads can take side by side.
-    pub fn runs<'b>(&self, first_row: usize, codes: &'b mut [u8], mut block_scales: &'b mut [u8]) -> Vec<Run<'b>> {
+    pub fn runs<'b>(&self, first_row: usize, codes: &'b mut [u8], mut block_scales: &'b mut [u8]) -> Vec<Piece<'b>> {
         let (code_bytes, scale_bytes) = self.row_bytes();
         let run = |(index, codes): (usize, &'b mut [u8])| {
             let scales = block_scales.split_off_mut(..codes.len() / code_bytes * scale_bytes);
@@ -103,7 +102,8 @@ impl<'a> Encoder<'a> {
         let columns = self.tensor.columns;
         if self.format == Format::Fp8 {
             // A tensor of zeros has a scale of zero.
-            let (mut values, divisor) = (vec![0.0; columns], if self.scale > 0.0 { self.scale } else { 1.0 });
+            let mut values = vec![0.0; columns];
+            let divisor = if self.scale > 0.0 { self.scale } else { 1.0 };
             for (row, codes) in codes.chunks_mut(columns).enumerate() {
                 self.tensor.decode_row(first_row + row, &mut values);
                 codes.iter_mut().zip(&values).for_each(|(code, value)| *code = to_e4m3(nearest_bf16(value / divisor)));
@@ -116,20 +116,21 @@ impl<'a> Encoder<'a> {
             for ((pairs, scale), block) in blocks.zip(stored) {
                 let (block_scale, table) = &self.tables[usize::from(largest_code(block))];
                 let code = |index: usize| table[usize::from(block[index])];
-                (*scale, *pairs) =
-                    (*block_scale, core::array::from_fn(|pair| code(2 * pair) | code(2 * pair + 1) << 4));
+                *scale = *block_scale;
+                *pairs = core::array::from_fn(|pair| code(2 * pair) | code(2 * pair + 1) << 4);
             }
             return;
         }
-        let (mut values, mut row_codes) = (vec![0.0; columns], vec![0; columns]);
+        let mut values = vec![0.0; columns];
+        let mut row_codes = vec![0; columns];
         let row_blocks = columns / NVFP4_BLOCK;
         for (row, (pairs, scales)) in codes.chunks_mut(columns / 2).zip(block_scales.chunks_mut(row_blocks)).enumerate()
         {
             self.tensor.decode_row(first_row + row, &mut values);
             for (block, scale) in values.as_chunks_mut::<NVFP4_BLOCK>().0.iter_mut().zip(scales) {
                 let largest = block.iter().fold(0, |largest, value| largest.max(value.abs().to_bits()));
-                let step;
-                (*scale, step) = block_scale(f32::from_bits(largest), self.scale);
+                let (code, step) = block_scale(f32::from_bits(largest), self.scale);
+                *scale = code;
                 block.iter_mut().for_each(|value| *value /= step);
             }
             row_codes.iter_mut().zip(&values).for_each(|(code, &value)| *code = to_e2m1(value));

@@ -29,7 +29,7 @@ pub struct Bytes {
 }
 
 impl Bytes {
-    /// `None` if `range` is not inside `owner`.
+    /// A view of those bytes, or `None` if `range` is not inside `owner`.
     pub fn new(owner: Arc<dyn Storage>, range: Range<usize>) -> Option<Self> {
         (*owner).as_ref().get(range.clone())?;
         Some(Self { owner, range })
@@ -74,8 +74,20 @@ impl Deref for Bytes {
     }
 }
 
+impl PartialEq for Bytes {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl core::fmt::Debug for Bytes {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        write!(f, "{} bytes", self.len())
+    }
+}
+
 /// A row-major `[rows, columns]` weight. Whoever builds one checks the lengths against the shape.
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
     pub name: String,
     pub rows: usize,
@@ -90,6 +102,33 @@ pub struct Tensor {
 }
 
 impl Tensor {
+    /// Rows of `columns` values each, from their little-endian bytes in BF16 or F32.
+    pub fn unquantized(name: &str, format: Format, columns: usize, bytes: Vec<u8>) -> Self {
+        let value_bytes = if format == Format::F32 { 4 } else { 2 };
+        let rows = bytes.len() / (columns * value_bytes);
+        Self {
+            name: name.into(),
+            rows,
+            columns,
+            format,
+            values: bytes.into(),
+            block_scales: Vec::new().into(),
+            scale: 1.0,
+        }
+    }
+
+    /// Rows of `columns` values each, in F32.
+    pub fn of_f32(name: &str, columns: usize, values: &[f32]) -> Self {
+        Self::unquantized(name, Format::F32, columns, values.iter().flat_map(|value| value.to_le_bytes()).collect())
+    }
+
+    /// Every row, decoded.
+    pub fn decoded(&self) -> Vec<f32> {
+        let mut values = alloc::vec![0.0; self.rows * self.columns];
+        values.chunks_mut(self.columns).enumerate().for_each(|(row, out)| self.decode_row(row, out));
+        values
+    }
+
     /// Bytes of `values` that one row takes.
     pub fn row_bytes(&self) -> usize {
         match self.format {
@@ -111,7 +150,8 @@ impl Tensor {
 
     /// Decodes one row, every scale applied, into `out` (`columns` long).
     pub fn decode_row(&self, row: usize, out: &mut [f32]) {
-        let (values, scales) = (self.row_values(row), self.row_block_scales(row));
+        let values = self.row_values(row);
+        let scales = self.row_block_scales(row);
         let out = out.iter_mut();
         match self.format {
             Format::F32 => out.zip(values.as_chunks().0).for_each(|(out, v)| *out = f32::from_le_bytes(*v)),
@@ -157,7 +197,7 @@ impl Stack {
         self.requantized.is_some()
     }
 
-    /// As they are stored.
+    /// The tensors of the stack, as they are stored.
     pub fn parts(&self) -> &[Tensor] {
         &self.parts
     }

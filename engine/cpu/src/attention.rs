@@ -5,11 +5,12 @@ use crate::math::{exp, rms_norm, sigmoid};
 use crate::packs::Packs;
 use crate::rows::Rows;
 use crate::simd::{LANES, Lanes, Simd, Strided};
+use hunch_core::image::Position;
 use hunch_core::model::Geometry;
-use hunch_core::pass::{Mask, Pass};
+use hunch_core::pack::POINT_ROWS;
+use hunch_core::pass::{Mask, Pass, Segment};
 use hunch_core::plan::{Panel, Span};
 use rayon::prelude::*;
-use std::ops::Range;
 
 /// What a pass keeps for its attention layers.
 pub struct Context {
@@ -30,12 +31,14 @@ pub struct Seen<'a> {
 
 impl Context {
     pub fn new(geometry: Geometry, pass: &Pass) -> Self {
-        let positions = pass.segments().iter().map(|segment| segment.position + segment.rows.len()).max().unwrap_or(0);
+        let positions = pass.segments().iter().map(Segment::end_position).max().unwrap_or(0);
         let frequencies = geometry.rope_frequencies();
         let mut turns = Rows::zeros(positions, geometry.rotary_width);
         turns.fill(0..positions, |position, turn| {
             for (pair, frequency) in frequencies.iter().enumerate() {
-                (turn[frequencies.len() + pair], turn[pair]) = (position as f32 * frequency).sin_cos();
+                let (sine, cosine) = (position as f32 * frequency).sin_cos();
+                turn[pair] = cosine;
+                turn[frequencies.len() + pair] = sine;
             }
         });
         Self { geometry, turns, keys_values: Rows::zeros(pass.tokens().len(), geometry.key_value_outputs().len()) }
@@ -43,11 +46,11 @@ impl Context {
 
     pub fn store_keys(&mut self, pass: &Pass, panel: &Panel, projected: &Rows, key_norm: Option<&[f32]>) {
         let Self { geometry, turns, keys_values } = self;
-        let positions: Vec<usize> = panel.spans.iter().flat_map(|span| positions(pass, span)).collect();
+        let positions: Vec<Position> = panel.spans.iter().flat_map(|span| positions(pass, span)).collect();
         keys_values.fill(panel.rows.clone(), |row, stored| {
             stored.copy_from_slice(&projected.row(row)[geometry.key_value_outputs()]);
             for key in stored.chunks_mut(geometry.head_width).take(geometry.key_heads) {
-                norm_and_rotate(key, key_norm, geometry.norm_epsilon, turns.row(positions[row]));
+                norm_and_rotate(key, key_norm, geometry.norm_epsilon, turns, positions[row]);
             }
         });
     }
@@ -69,13 +72,14 @@ impl Context {
         let mut heads = vec![Lanes::default(); tiles.len() * query_heads * head_width];
         let scratch = || (Vec::new(), Vec::new());
         heads.par_chunks_mut(head_width).enumerate().for_each_init(scratch, |(queries, scores), (index, lanes)| {
-            let (tile, head) = (&tiles[index / query_heads], index % query_heads);
+            let tile = &tiles[index / query_heads];
+            let head = index % query_heads;
             queries.resize(tile.rows * head_width, 0.0);
             for ((row, position), query) in
                 (tile.panel_row..).zip(positions(pass, tile)).zip(queries.chunks_mut(head_width))
             {
                 query.copy_from_slice(&projected.row(row)[head * head_step..][..head_width]);
-                norm_and_rotate(query, query_norm, norm_epsilon, self.turns.row(position));
+                norm_and_rotate(query, query_norm, norm_epsilon, &self.turns, position);
             }
             transpose(simd, queries, lanes);
             self.attend_head(simd, seen, tile, head, lanes, scores);
@@ -113,7 +117,8 @@ impl Context {
         let own = &pass.segments()[tile.segment];
         let is_causal = own.mask == Mask::Causal;
         let lineage = pass.lineage(tile.segment);
-        let mut seen = Vec::from_iter(lineage[0].pack.map(|pack| (packs.keys(pack, layer), 0..pack.rows)));
+        let held = lineage[0].held.iter().flat_map(|held| held.packs());
+        let mut seen = Vec::from_iter(held.map(|pack| (packs.keys(pack, layer), 0..pack.rows)));
         seen.extend(lineage.iter().map(|segment| (&stored[..], segment.rows.clone())));
         if is_causal {
             seen.pop();
@@ -141,17 +146,20 @@ impl Context {
         lanes.fill(Lanes::default());
         let mut weights = &scores[..];
         for (stored, rows) in &seen {
-            let values =
-                Strided { values: &stored[rows.start * width + value_column..], output_step: 1, input_step: *width };
-            simd.accumulate(values, &weights[..rows.len()], lanes, tile.rows);
+            // Partial sums end wherever a segment can have a kept point, so it makes no difference which it has.
+            for (row, weights) in rows.clone().step_by(POINT_ROWS).zip(weights[..rows.len()].chunks(POINT_ROWS)) {
+                let values =
+                    Strided { values: &stored[row * width + value_column..], output_step: 1, input_step: *width };
+                simd.accumulate(values, weights, lanes, tile.rows);
+            }
             weights = &weights[rows.len()..];
         }
     }
 }
 
-fn positions(pass: &Pass, span: &Span) -> Range<usize> {
-    let first = pass.segments()[span.segment].position + span.offset;
-    first..first + span.rows
+fn positions(pass: &Pass, span: &Span) -> impl Iterator<Item = Position> {
+    let segment = &pass.segments()[span.segment];
+    (span.offset..span.offset + span.rows).map(|offset| segment.position_at(offset))
 }
 
 fn tiles(span: &Span) -> impl Iterator<Item = Span> {
@@ -163,14 +171,20 @@ fn tiles(span: &Span) -> impl Iterator<Item = Span> {
     })
 }
 
-fn norm_and_rotate(head: &mut [f32], norm: Option<&[f32]>, epsilon: f32, turn: &[f32]) {
+/// RMSNorm if there is a weight for it, and then the rotary embedding (RoPE).
+fn norm_and_rotate(head: &mut [f32], norm: Option<&[f32]>, epsilon: f32, turns: &Rows, position: Position) {
     if let Some(weight) = norm {
         rms_norm(head, weight, epsilon);
     }
-    let (cosines, sines) = turn.split_at(turn.len() / 2);
-    let (firsts, seconds) = head.split_at_mut(cosines.len());
-    for ((x, y), (cos, sin)) in firsts.iter_mut().zip(seconds).zip(cosines.iter().zip(sines)) {
-        (*x, *y) = (*x * cos - *y * sin, *y * cos + *x * sin);
+    let pairs = turns.width / 2;
+    for pair in 0..pairs {
+        let turn = turns.row(position.of_pair(pair));
+        let cosine = turn[pair];
+        let sine = turn[pairs + pair];
+        let x = head[pair];
+        let y = head[pairs + pair];
+        head[pair] = x * cosine - y * sine;
+        head[pairs + pair] = y * cosine + x * sine;
     }
 }
 

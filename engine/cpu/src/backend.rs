@@ -8,14 +8,17 @@ use crate::math::{dot, rms_norm};
 use crate::packs::Packs;
 use crate::rows::Rows;
 use crate::simd::{Lanes, Simd};
-use hunch_core::backend::{Backend, Buffer, Room};
+use crate::tower::CpuTower;
+use hunch_core::backend::{Backend, Buffer, Capacity};
 use hunch_core::formats::Precision;
 use hunch_core::forward::Forward;
 use hunch_core::joint::Joint;
 use hunch_core::model::{Attention, DELTA_HEAD, Delta, Experts, Geometry};
 use hunch_core::pack::Move;
+use hunch_core::pass::Row;
 use hunch_core::plan::{Panel, Plan};
 use hunch_core::tensor::{Stack, Tensor};
+use hunch_core::tower::{Tower, TowerForward};
 use hunch_core::{Error, Result};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::ops::Range;
@@ -23,7 +26,10 @@ use std::sync::Arc;
 
 /// Enough rows to repay the decoding of a weight, and few enough for a panel's inputs to stay in cache.
 const PANEL_ROWS: usize = 512;
+/// Reading and decoding the weights takes about as long as multiplying so many rows.
+const OVERHEAD_ROWS: usize = 32;
 
+/// The CPU back end: its threads, its pool of packs, and the buffers of one panel.
 pub struct Cpu {
     geometry: Geometry,
     precision: Precision,
@@ -35,14 +41,14 @@ pub struct Cpu {
     normed: Rows,
     projected: Rows,
     mixed: Rows,
-    /// Empty if the next projection takes its input as it is.
+    /// The next projection's input as its precision rounds it, or empty if it takes that as it is.
     quantized: Rows,
 }
 
 /// What a paused pass holds.
 pub struct Work {
     plan: Arc<Plan>,
-    /// Among those of its kind.
+    /// The current layer, counting only those of its kind.
     layer: usize,
     residual: Rows,
     context: Context,
@@ -54,7 +60,8 @@ impl Cpu {
         let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("hunch-cpu-{index}"));
         let pool = pool.build().map_err(|error| Error(format!("could not start {threads} threads: {error}")))?;
-        let (pool, simd) = (Arc::new(pool), Simd::available()[0]);
+        let pool = Arc::new(pool);
+        let simd = Simd::available()[0];
         let [normed, projected, mixed, quantized] = Default::default();
         let gemm = Gemm::new(simd);
         Ok(Self {
@@ -79,6 +86,12 @@ impl Cpu {
 
     pub fn threads(&self) -> usize {
         self.pool.current_num_threads()
+    }
+
+    /// Puts a vision tower on this back end's threads. Its projections stay in the map.
+    pub fn load_tower(&self, tower: &Tower, most_patches: usize) -> TowerForward<CpuTower> {
+        let backend = CpuTower::new(tower.geometry, most_patches, self.simd, self.pool.clone());
+        TowerForward { backend, tower: tower.clone() }
     }
 
     /// Applies to passes that begin later. It changes no bit of their results.
@@ -116,10 +129,26 @@ impl Cpu {
         }
     }
 
+    /// Fetches the residual's held rows from the pool, and leaves its kept rows there.
+    fn exchange_head_rows(&mut self, work: &mut Work) {
+        for segment in work.plan.pass.segments() {
+            let mut row = segment.joint_rows().start;
+            for &pack in segment.held.iter().flat_map(|held| &held.beginning) {
+                let rows = work.residual.range_mut(row..row + pack.rows);
+                rows.copy_from_slice(&self.packs.head_rows(pack)[..rows.len()]);
+                row += pack.rows;
+            }
+            for kept in &segment.kept {
+                let rows = work.residual.range_mut(segment.rows.start + kept.offset..segment.rows.start + kept.end());
+                self.packs.head_rows_mut(kept.pack)[..rows.len()].copy_from_slice(rows);
+            }
+        }
+    }
+
     /// Sets `Quantized` from `Normed` or `Mixed`.
-    fn quantize(&mut self, source: Buffer, reader: &Stack) {
+    fn quantize(&mut self, source: Buffer, consumer: &Stack) {
         let source = if source == Buffer::Normed { &self.normed } else { &self.mixed };
-        if self.precision == Precision::Exact || !reader.format().is_quantized() {
+        if self.precision == Precision::Exact || !consumer.format().is_quantized() {
             self.quantized.reshape(0, 0);
             return;
         }
@@ -127,7 +156,7 @@ impl Cpu {
         self.pool.install(|| {
             self.quantized.fill(0..source.count(), |row, quantized| {
                 quantized.copy_from_slice(source.row(row));
-                self.precision.round_row(reader.format(), quantized);
+                self.precision.round_row(consumer.format(), quantized);
             });
         });
     }
@@ -142,9 +171,9 @@ impl Backend for Cpu {
         self.panel_rows
     }
 
-    fn room(&self) -> Room {
+    fn capacity(&self) -> Capacity {
         let packs = Some((self.packs.layout, self.packs.most_pages));
-        Room { panel_rows: self.panel_rows, reads: usize::MAX, forks: usize::MAX, packs }
+        Capacity { overhead_rows: OVERHEAD_ROWS, packs, ..Capacity::unlimited(self.panel_rows) }
     }
 
     fn move_pages(&mut self, pages: Move) -> Result<()> {
@@ -157,8 +186,8 @@ impl Backend for Cpu {
     }
 
     fn begin(&mut self, plan: &Arc<Plan>) -> Result<Work> {
-        if let Some(pack) = plan.pass.stores() {
-            self.packs.make_room(pack);
+        for kept in plan.pass.segments().iter().flat_map(|segment| &segment.kept) {
+            self.packs.make_room(kept);
         }
         Ok(Work {
             plan: plan.clone(),
@@ -174,13 +203,18 @@ impl Backend for Cpu {
     }
 
     fn embed(&mut self, work: &mut Work, panel: &Panel, embedding: &Tensor) -> Result<()> {
-        let tokens = &work.plan.pass.tokens()[panel.rows.clone()];
-        let embed = |row: usize, residual: &mut [f32]| embedding.decode_row(tokens[row] as usize, residual);
-        self.pool.install(|| work.residual.fill(panel.rows.clone(), embed));
+        for span in &panel.spans {
+            let embed = |row: usize, residual: &mut [f32]| match work.plan.pass.row(span.segment, span.offset + row) {
+                Row::Token(token) => embedding.decode_row(token as usize, residual),
+                Row::Patch(values, row) => values.decode_row(row, residual),
+            };
+            let first = panel.rows.start + span.panel_row;
+            self.pool.install(|| work.residual.fill(first..first + span.rows, embed));
+        }
         Ok(())
     }
 
-    fn norm(&mut self, work: &mut Work, panel: &Panel, weight: &Vec<f32>, reader: &Stack, _keep: bool) -> Result<()> {
+    fn norm(&mut self, work: &mut Work, panel: &Panel, weight: &Vec<f32>, consumer: &Stack, _keep: bool) -> Result<()> {
         self.normed.reshape(panel.rows.len(), self.geometry.hidden);
         self.pool.install(|| {
             self.normed.fill(0..panel.rows.len(), |row, normed| {
@@ -188,7 +222,7 @@ impl Backend for Cpu {
                 rms_norm(normed, weight, self.geometry.norm_epsilon);
             });
         });
-        self.quantize(Buffer::Normed, reader);
+        self.quantize(Buffer::Normed, consumer);
         Ok(())
     }
 
@@ -205,24 +239,27 @@ impl Backend for Cpu {
     fn store_keys(&mut self, work: &mut Work, panel: &Panel, attention: &Attention) -> Result<()> {
         let norm = attention.key_norm.as_deref();
         self.pool.install(|| work.context.store_keys(&work.plan.pass, panel, &self.projected, norm));
-        if let Some(pack) = work.plan.pass.stores() {
-            let stored = &mut work.context.keys_values;
-            let to = &mut self.packs.keys_mut(pack, work.layer)
-                [panel.rows.start * stored.width..panel.rows.end * stored.width];
-            to.copy_from_slice(stored.range_mut(panel.rows.clone()));
+        let stored = &mut work.context.keys_values;
+        for span in &panel.spans {
+            let Some(kept) = work.plan.pass.segments()[span.segment].kept_at(span.offset) else { continue };
+            let first_value = (span.offset - kept.offset) * stored.width;
+            let first_row = panel.rows.start + span.panel_row;
+            let keys = stored.range_mut(first_row..first_row + span.rows);
+            self.packs.keys_mut(kept.pack, work.layer)[first_value..][..keys.len()].copy_from_slice(keys);
         }
         Ok(())
     }
 
-    fn attend(&mut self, work: &mut Work, panel: &Panel, attention: &Attention, reader: &Stack) -> Result<()> {
-        let (pass, norm) = (&work.plan.pass, attention.query_norm.as_deref());
+    fn attend(&mut self, work: &mut Work, panel: &Panel, attention: &Attention, consumer: &Stack) -> Result<()> {
+        let pass = &work.plan.pass;
+        let norm = attention.query_norm.as_deref();
         let seen = Seen { pass, packs: &self.packs, layer: work.layer };
         self.pool.install(|| work.context.attend(self.simd, seen, panel, &self.projected, norm, &mut self.mixed));
-        self.quantize(Buffer::Mixed, reader);
+        self.quantize(Buffer::Mixed, consumer);
         Ok(())
     }
 
-    fn delta(&mut self, work: &mut Work, panel: &Panel, delta: &Delta, reader: &Stack) -> Result<()> {
+    fn delta(&mut self, work: &mut Work, panel: &Panel, delta: &Delta, consumer: &Stack) -> Result<()> {
         self.mixed.reshape(panel.rows.len(), self.geometry.delta_value_heads * DELTA_HEAD);
         self.pool.install(|| {
             let width = delta.gates.outputs();
@@ -233,31 +270,33 @@ impl Backend for Cpu {
             let inputs = Inputs { projected: &self.projected, gates: &gates };
             for span in &panel.spans {
                 let pass = &work.plan.pass;
-                let mut carry = work.recurrence.resume(pass, span, |pack| self.packs.state(pack, work.layer));
+                let mut carry = work.recurrence.resume(pass, span, |page| self.packs.state(page, work.layer));
                 work.recurrence.run(self.simd, &mut carry, span, delta, inputs, &mut self.mixed);
-                if let Some(pack) = pass.stores() {
-                    carry.save(self.packs.state_mut(pack, work.layer));
+                let kept = pass.segments()[span.segment].kept_at(span.offset);
+                if let Some(kept) = kept.filter(|kept| kept.end() == span.offset + span.rows) {
+                    carry.save(self.packs.state_mut(kept.point_page, work.layer));
                 }
                 work.recurrence.keep(pass, span, carry);
             }
         });
-        self.quantize(Buffer::Mixed, reader);
+        self.quantize(Buffer::Mixed, consumer);
         Ok(())
     }
 
-    fn project_gated(&mut self, _: &mut Work, panel: &Panel, gate_up: &Stack, reader: &Stack) -> Result<()> {
+    fn project_gated(&mut self, _: &mut Work, panel: &Panel, gate_up: &Stack, consumer: &Stack) -> Result<()> {
         let width = self.geometry.intermediate;
         self.mixed.reshape(panel.rows.len(), width);
         self.pool.install(|| {
             let input = operand(&self.normed, &self.quantized);
             self.gemm.multiply(gate_up, 0..2 * width, self.precision, input).write_gated(&mut self.mixed);
         });
-        self.quantize(Buffer::Mixed, reader);
+        self.quantize(Buffer::Mixed, consumer);
         Ok(())
     }
 
     fn project_add(&mut self, work: &mut Work, panel: &Panel, matrix: &Stack) -> Result<()> {
-        let (width, residual) = (self.geometry.hidden, work.residual.range_mut(panel.rows.clone()));
+        let width = self.geometry.hidden;
+        let residual = work.residual.range_mut(panel.rows.clone());
         self.pool.install(|| {
             let product = self.gemm.multiply(matrix, 0..width, self.precision, operand(&self.mixed, &self.quantized));
             product.write(residual, width, 0..width, output, |residual, sum| *residual += sum);
@@ -266,7 +305,8 @@ impl Backend for Cpu {
     }
 
     fn add_experts(&mut self, work: &mut Work, panel: &Panel, experts: &Experts, shared_down: &Stack) -> Result<()> {
-        let (width, routing) = (self.geometry.hidden, self.geometry.experts.expect("experts have a routing"));
+        let width = self.geometry.hidden;
+        let routing = self.geometry.experts.expect("experts have a routing");
         self.pool.install(|| {
             let input = operand(&self.mixed, &self.quantized);
             let shared = self.gemm.multiply(shared_down, 0..width, self.precision, input).rows(panel.rows.len(), width);
@@ -277,7 +317,8 @@ impl Backend for Cpu {
     }
 
     fn gather_reads(&mut self, work: &mut Work) -> Result<()> {
-        let (pass, width) = (&work.plan.pass, self.geometry.hidden);
+        let pass = &work.plan.pass;
+        let width = self.geometry.hidden;
         for (copy, row) in (pass.tokens().len()..).zip(pass.reads()) {
             work.residual.values.copy_within(row * width..(row + 1) * width, copy * width);
         }
@@ -297,9 +338,11 @@ impl Backend for Cpu {
     }
 
     fn joint_logits(&mut self, work: &mut Work, norm: &Vec<f32>, joint: &Joint) -> Result<Vec<f32>> {
-        let (pass, mut scorer) = (&work.plan.pass, Scorer { joint, simd: self.simd, gemm: &mut self.gemm });
+        self.exchange_head_rows(work);
+        let pass = &work.plan.pass;
+        let mut scorer = Scorer { joint, simd: self.simd, gemm: &mut self.gemm };
         let logits = pass.joint_reads().iter().flat_map(|read| {
-            let own = pass.segments()[read.segment].rows.clone();
+            let own = pass.segments()[read.segment].joint_rows();
             let rows = Rows::from_fn(own.len(), self.geometry.hidden, |index, row| {
                 row.copy_from_slice(work.residual.row(own.start + index));
                 rms_norm(row, norm, self.geometry.norm_epsilon);

@@ -4,12 +4,11 @@ use crate::math::{dot, rms_norm, sigmoid, silu, softplus};
 use crate::rows::Rows;
 use crate::simd::Simd;
 use hunch_core::model::{CONV_TAPS, DELTA_HEAD, Delta, Geometry};
-use hunch_core::pack::Pack;
 use hunch_core::pass::Pass;
 use hunch_core::plan::Span;
 use rayon::prelude::*;
 
-/// Of the L2 norm of queries and keys; no checkpoint configures it.
+/// The epsilon of the L2 norm of queries and keys; no checkpoint configures it.
 const L2_EPSILON: f32 = 1e-6;
 const HISTORY: usize = CONV_TAPS - 1;
 
@@ -79,21 +78,20 @@ impl Recurrence {
         self.carries[span.segment] = (is_unfinished || self.last_children[span.segment].is_some()).then_some(carry);
     }
 
-    /// What the span starts from. A layer's spans come in order. `saved` finds what [`Carry::save`] left for a pack.
-    pub fn resume<'a>(&mut self, pass: &Pass, span: &Span, saved: impl Fn(Pack) -> &'a [f32]) -> Carry {
-        let (heads, history) = (self.geometry.delta_value_heads * DELTA_HEAD, HISTORY * self.geometry.conv_channels());
-        let carry = match pass.segments()[span.segment].parent {
+    /// What the span starts from. A layer's spans come in order. `saved` finds what [`Carry::save`] left for the kept point at a page.
+    pub fn resume<'a>(&mut self, pass: &Pass, span: &Span, saved: impl Fn(usize) -> &'a [f32]) -> Carry {
+        let heads = self.geometry.delta_value_heads * DELTA_HEAD;
+        let history = HISTORY * self.geometry.conv_channels();
+        let segment = &pass.segments()[span.segment];
+        let carry = match (segment.parent, &segment.held) {
             _ if span.offset > 0 => self.carries[span.segment].take(),
-            Some(parent) if self.last_children[parent] == Some(span.segment) => self.carries[parent].take(),
-            Some(parent) => self.carries[parent].clone(),
-            None => {
-                Some(match pass.segments()[span.segment].pack.map(|pack| saved(pack).split_at(heads * DELTA_HEAD)) {
-                    Some((states, rest)) => {
-                        Carry { states: states.as_chunks().0.to_vec(), history: rest[..history].to_vec() }
-                    }
-                    None => Carry { states: vec![[0.0; DELTA_HEAD]; heads], history: vec![0.0; history] },
-                })
+            (Some(parent), _) if self.last_children[parent] == Some(span.segment) => self.carries[parent].take(),
+            (Some(parent), _) => self.carries[parent].clone(),
+            (None, Some(held)) => {
+                let (states, rest) = saved(held.point_page).split_at(heads * DELTA_HEAD);
+                Some(Carry { states: states.as_chunks().0.to_vec(), history: rest[..history].to_vec() })
             }
+            (None, None) => Some(Carry { states: vec![[0.0; DELTA_HEAD]; heads], history: vec![0.0; history] }),
         };
         carry.expect("the rows that a span continues have run")
     }
@@ -157,8 +155,11 @@ fn scan(
     heads.for_each(|(head, (state, outputs))| {
         let key_head = head / (value_heads / key_heads);
         for (row, output) in outputs.iter_mut().enumerate() {
-            let (parts, gates) = (convolved.row(row).as_chunks().0, gates.row(span.panel_row + row));
-            let (query, key, value) = (&parts[key_head], &parts[key_heads + key_head], &parts[2 * key_heads + head]);
+            let parts = convolved.row(row).as_chunks().0;
+            let gates = gates.row(span.panel_row + row);
+            let query = &parts[key_head];
+            let key = &parts[key_heads + key_head];
+            let value = &parts[2 * key_heads + head];
             let beta = sigmoid(gates[head]);
             let decay = (-delta.decay_rate[head] * softplus(gates[value_heads + head] + delta.dt_bias[head])).exp();
             simd.vectorize(

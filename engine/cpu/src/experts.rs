@@ -25,7 +25,8 @@ pub fn add(gemm: &mut Gemm, routing: Routing, experts: &Experts, normed: &Rows, 
     };
     for (expert, members) in members.iter().enumerate().filter(|(_, members)| !members.is_empty()) {
         let values = members.iter().flat_map(|&(row, _)| normed.row(row)).copied().collect();
-        let (inputs, mut gated) = (Rows { values, width: hidden }, Rows::zeros(members.len(), width));
+        let inputs = Rows { values, width: hidden };
+        let mut gated = Rows::zeros(members.len(), width);
         gemm.multiply(&experts.gate_up, 2 * width * expert..2 * width * (expert + 1), Precision::Exact, &inputs)
             .write_gated(&mut gated);
         let outputs = project(gemm, &experts.down, hidden * expert..hidden * (expert + 1), &gated);

@@ -47,7 +47,9 @@ impl Gemm {
 
     /// Multiplies `input` by the rows `outputs` of `matrix`. [`Gemm::write`] delivers the product.
     pub fn multiply(&mut self, matrix: &Stack, outputs: Range<usize>, precision: Precision, input: &Rows) -> &Self {
-        let (simd, width, tiles) = (self.simd, input.width, input.count().div_ceil(LANES));
+        let simd = self.simd;
+        let width = input.width;
+        let tiles = input.count().div_ceil(LANES);
         assert_eq!(width, matrix.inputs(), "the input of {} has another width", matrix.parts()[0].name);
         let inputs = leading(&mut self.inputs, tiles * width);
         let rows = input.values.par_chunks(LANES * width);

@@ -1,20 +1,17 @@
 //! The joint head, for one request at a time.
 
-use crate::attention::softmax;
-use crate::gemm::{Gemm, transpose};
-use crate::math::{dot, exp, gelu, rms_norm};
+use crate::dense::{self, add};
+use crate::gemm::Gemm;
+use crate::math::{dot, exp, gelu};
 use crate::rows::Rows;
-use crate::simd::{LANES, Lanes, Simd, Strided};
-use hunch_core::formats::Precision;
+use crate::simd::Simd;
 use hunch_core::joint::{Attention, Feedforward, Joint, Linear, NORM_EPSILON, Norm};
 use hunch_core::pass::Field;
 use hunch_core::tensor::Stack;
 use rayon::prelude::*;
 use std::ops::Range;
 
-/// Rows that are multiplied at once, which bounds the GEMM's buffers.
-const PIECE_ROWS: usize = 512;
-
+/// Computes a joint head for one prompt at a time.
 pub struct Scorer<'a> {
     pub joint: &'a Joint,
     pub simd: Simd,
@@ -24,11 +21,13 @@ pub struct Scorer<'a> {
 impl Scorer<'_> {
     /// A logit for each option. `rows` are the backbone's, after its final norm.
     pub fn logits(&mut self, mut rows: Rows, tokens: &[u32], asked: &[Field]) -> Vec<f32> {
-        let (joint, hidden, width) = (self.joint, self.joint.sizes.hidden, self.joint.sizes.width);
+        let joint = self.joint;
+        let hidden = self.joint.sizes.hidden;
+        let width = self.joint.sizes.width;
         let spans: Vec<_> = asked.iter().flat_map(|field| &field.options).collect();
         let owners: Vec<_> = asked.iter().enumerate().flat_map(|(i, field)| vec![i; field.options.len()]).collect();
 
-        rows.fill(0..rows.count(), |_, row| layer_norm(row, &joint.hidden_norm));
+        rows.fill(0..rows.count(), |_, row| dense::layer_norm(row, &joint.hidden_norm, NORM_EPSILON));
         let memory = self.project(&joint.memory, 0..width, &rows);
         let last_row = Rows { values: rows.row(rows.count() - 1).to_vec(), width: hidden };
         let questions = Rows::from_fn(asked.len(), hidden, |field, to| mean(&rows, &asked[field].question, to));
@@ -52,7 +51,7 @@ impl Scorer<'_> {
         fields.fill(0..asked.len(), |field, row| {
             let first = owners.partition_point(|&owner| owner < field);
             let mut summary = summarize(&options.values[first * width..][..asked[field].options.len() * width], row);
-            layer_norm(&mut summary, &joint.summary_norm);
+            dense::layer_norm(&mut summary, &joint.summary_norm, NORM_EPSILON);
             for term in [&summary, &of_last_row.values, &joint.kinds[asked[field].kind * width..]] {
                 add(row, term);
             }
@@ -63,13 +62,15 @@ impl Scorer<'_> {
             self.feed_forward(&mut fields, &layer.feedforward);
         }
 
-        let (fields, options) = (normed(&fields, &joint.field_norm), normed(&options, &joint.option_norm));
+        let fields = normed(&fields, &joint.field_norm);
+        let options = normed(&options, &joint.option_norm);
         let pairs = Rows::from_fn(spans.len(), 4 * width, |option, pair| {
             for (column, (&v, &u)) in fields.row(owners[option]).iter().zip(options.row(option)).enumerate() {
                 (column..).step_by(width).zip([v, u, v * u, (v - u).abs()]).for_each(|(at, value)| pair[at] = value);
             }
         });
-        let (scored, scales) = (self.activated(&joint.scorer, &pairs), joint.scales);
+        let scored = self.activated(&joint.scorer, &pairs);
+        let scales = joint.scales;
         let logit = |(option, &field): (usize, &usize)| {
             let mut anchor = questions.row(field).to_vec();
             add(&mut anchor, &last_row.values);
@@ -81,19 +82,11 @@ impl Scorer<'_> {
     }
 
     fn project(&mut self, matrix: &Stack, outputs: Range<usize>, input: &Rows) -> Rows {
-        let mut out = Rows { values: Vec::with_capacity(input.count() * outputs.len()), width: outputs.len() };
-        for piece in input.values.chunks(PIECE_ROWS * input.width) {
-            let piece = Rows { values: piece.to_vec(), width: input.width };
-            let product = self.gemm.multiply(matrix, outputs.clone(), Precision::Exact, &piece);
-            out.values.extend(product.rows(piece.count(), outputs.len()).values);
-        }
-        out
+        dense::project(self.gemm, matrix, outputs, &input.values)
     }
 
     fn linear(&mut self, linear: &Linear, outputs: Range<usize>, input: &Rows) -> Rows {
-        let mut out = self.project(&linear.weight, outputs.clone(), input);
-        out.fill(0..input.count(), |_, row| add(row, &linear.bias[outputs.clone()]));
-        out
+        dense::linear(self.gemm, linear, outputs, &input.values)
     }
 
     fn activated(&mut self, linear: &Linear, input: &Rows) -> Rows {
@@ -109,42 +102,14 @@ impl Scorer<'_> {
 
     /// Adds what the stream gathers from `seen` or, with none, from itself.
     fn attend(&mut self, stream: &mut Rows, attention: &Attention, seen: Option<&Rows>) {
-        let (simd, width, input) = (self.simd, stream.width, normed(stream, &attention.norm));
+        let width = stream.width;
+        let input = normed(stream, &attention.norm);
         let head_width = width / self.joint.sizes.heads;
         let queries = self.linear(&attention.input, 0..width, &input);
         let seen = self.linear(&attention.input, width..3 * width, seen.unwrap_or(&input));
-
-        // [tile][head][dimension]: first the queries, then what they gathered.
-        let mut heads = vec![Lanes::default(); input.count().div_ceil(LANES) * width];
-        heads.par_chunks_mut(width).zip(queries.values.par_chunks(LANES * width)).for_each(|(tile, queries)| {
-            transpose(simd, queries, tile);
-            tile.par_chunks_mut(head_width).enumerate().for_each(|(head, lanes)| {
-                let (keys, rows) = (&seen.values[head * head_width..], queries.len() / width);
-                let mut scores = vec![Lanes::default(); seen.count()];
-                simd.accumulate(
-                    Strided { values: keys, output_step: 2 * width, input_step: 1 },
-                    lanes,
-                    &mut scores,
-                    rows,
-                );
-                simd.vectorize(
-                    #[inline(always)]
-                    || softmax(&mut scores, 1.0 / (head_width as f32).sqrt()),
-                );
-                lanes.fill(Lanes::default());
-                let values = Strided { values: &keys[width..], output_step: 1, input_step: 2 * width };
-                simd.accumulate(values, &scores, lanes, rows);
-            });
-        });
-        let mixed = Rows::from_fn(input.count(), width, |row, mixed| {
-            mixed.iter_mut().zip(&heads[row / LANES * width..]).for_each(|(to, lanes)| *to = lanes.0[row % LANES]);
-        });
+        let mixed = dense::attend(self.simd, head_width, &queries, &seen);
         add(&mut stream.values, &self.linear(&attention.output, 0..width, &mixed).values);
     }
-}
-
-fn add(sums: &mut [f32], terms: &[f32]) {
-    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
 }
 
 fn mean(rows: &Rows, span: &Range<usize>, zeros: &mut [f32]) {
@@ -152,18 +117,8 @@ fn mean(rows: &Rows, span: &Range<usize>, zeros: &mut [f32]) {
     zeros.iter_mut().for_each(|sum| *sum /= span.len() as f32);
 }
 
-fn layer_norm(row: &mut [f32], norm: &Norm) {
-    let mean = row.iter().sum::<f32>() / row.len() as f32;
-    row.iter_mut().for_each(|value| *value -= mean);
-    rms_norm(row, &norm.weight, NORM_EPSILON);
-    add(row, &norm.bias);
-}
-
 fn normed(rows: &Rows, norm: &Norm) -> Rows {
-    Rows::from_fn(rows.count(), rows.width, |index, row| {
-        row.copy_from_slice(rows.row(index));
-        layer_norm(row, norm);
-    })
+    dense::normed(rows, norm, NORM_EPSILON)
 }
 
 /// Each length counts as at least `floor`.

@@ -7,6 +7,7 @@ use hunch_core::requantize::{Encoder, RUN_ROWS, largest_magnitude};
 use hunch_core::tensor::{Stack, Tensor};
 use rayon::prelude::*;
 
+/// The loader that re-encodes the projections marked for it, and leaves the rest in the map.
 pub struct Requantizer;
 
 impl Loader for Requantizer {
@@ -33,10 +34,12 @@ impl Loader for Requantizer {
 
 fn encoded(stored: &Tensor, format: Format, encoder: &Encoder) -> Tensor {
     let (code_bytes, scale_bytes) = encoder.row_bytes();
-    let (mut codes, mut scales) = (vec![0; stored.rows * code_bytes], vec![0; stored.rows * scale_bytes]);
+    let mut codes = vec![0; stored.rows * code_bytes];
+    let mut scales = vec![0; stored.rows * scale_bytes];
     let runs = encoder.runs(0, &mut codes, &mut scales).into_par_iter();
     runs.for_each(|(row, codes, scales)| encoder.encode(row, codes, scales));
     stored.values.release();
-    let (values, block_scales) = (codes.into(), scales.into());
+    let values = codes.into();
+    let block_scales = scales.into();
     Tensor { format, values, block_scales, scale: encoder.scale, ..stored.clone() }
 }

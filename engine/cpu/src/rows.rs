@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use std::ops::Range;
 
+/// A matrix of activations, row after row.
 #[derive(Default)]
 pub struct Rows {
     pub values: Vec<f32>,

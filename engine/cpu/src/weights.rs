@@ -24,7 +24,8 @@ fn widened(divisor: f32) -> &'static Nvfp4Table {
 
 /// [`Tensor::decode_row`] through tables, with NVFP4 widened under `w4a8`.
 pub fn decode_row(tensor: &Tensor, row: usize, precision: Precision, out: &mut [f32]) {
-    let (values, scales) = (tensor.row_values(row), tensor.row_block_scales(row));
+    let values = tensor.row_values(row);
+    let scales = tensor.row_block_scales(row);
     match tensor.format {
         Format::F32 | Format::Bf16 => tensor.decode_row(row, out),
         Format::Fp8 => {

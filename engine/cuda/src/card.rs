@@ -1,10 +1,14 @@
 //! Finds the cards, and says which kernels each runs and how much it holds.
 
+use crate::architecture::Architecture;
 use crate::driver::{self, Attribute, Context, Device};
 use crate::suite::Suite;
 use hunch_core::formats::Precision;
 use hunch_core::{Error, Result};
 use std::sync::Arc;
+
+/// What an integrated card leaves to the host. A DGX Spark that runs out of memory often hangs, and gives no error.
+pub const HOST_RESERVE_BYTES: u64 = 6 << 30;
 
 #[derive(Clone, Debug)]
 pub struct Card {
@@ -44,40 +48,49 @@ impl Card {
 
     /// The build target whose kernels it runs.
     pub fn target(&self) -> Result<&'static str> {
-        let target = match self.capability {
-            (9, 0) => "sm_90a",
-            (10, _) => "sm_100f",
-            (12, 1) => "sm_121a",
-            (12, _) => "sm_120f",
-            (major, minor) => {
-                return Err(Error(format!(
-                    "{} has compute capability {major}.{minor}; hunch has kernels for 9.0 (Hopper), 10.x and 12.x \
-                     (Blackwell).\nPass --device cpu to run without it.",
-                    self.name
-                )));
-            }
+        let Some(architecture) = Architecture::of(self.capability) else {
+            let (major, minor) = self.capability;
+            let cards: Vec<_> = Architecture::all().map(|architecture| architecture.cards).collect();
+            return Err(Error(format!(
+                "{} has compute capability {major}.{minor}; hunch has kernels for {}.",
+                self.name,
+                cards.join(", ")
+            )));
         };
         if self.cuda_version < 13_000 {
             return Err(Error(format!(
-                "the NVIDIA driver is {}, and hunch needs CUDA 13.0.\nInstall driver 580 or newer, or pass --device cpu.",
+                "the NVIDIA driver is {}, and hunch needs CUDA 13.0.\nInstall driver 580 or newer.",
                 self.driver()
             )));
         }
-        Ok(target)
+        Ok(architecture.target)
     }
 
     /// The suite written for it.
     pub fn own_suite(&self) -> Suite {
-        match self.capability.0 {
-            9 => Suite::Sm90,
-            10 => Suite::Sm100,
-            _ => Suite::Sm121,
-        }
+        Architecture::of(self.capability).map_or(Suite::Portable, |architecture| architecture.suite)
+    }
+
+    /// This card in the place of an A100: its driver compiles that card's PTX, and work is cut for that card's size.
+    pub fn as_a100(&self) -> Self {
+        let name = format!("{} as an A100", self.name);
+        Self { name, capability: (8, 0), multiprocessors: 108, l2_bytes: 40 << 20, ..self.clone() }
+    }
+
+    /// This card in the place of an RTX 4090, likewise.
+    pub fn as_rtx_4090(&self) -> Self {
+        let name = format!("{} as an RTX 4090", self.name);
+        Self { name, capability: (8, 9), multiprocessors: 128, l2_bytes: 72 << 20, ..self.clone() }
+    }
+
+    /// Whether so many bytes leave too little of L2 for whatever streams past them.
+    pub(crate) fn is_most_of_l2(&self, bytes: usize) -> bool {
+        bytes > self.l2_bytes * 3 / 5
     }
 
     /// Whether it would run that suite over the twins of its instructions.
     pub fn twins(&self, suite: Suite) -> bool {
-        self.own_suite() == Suite::Sm90 && matches!(suite, Suite::Sm121 | Suite::Sm100)
+        self.own_suite() == Suite::Sm90 && suite.is_blackwell()
     }
 
     /// The card that work is cut for: itself, or the DGX Spark or B200 that it stands in for.
@@ -90,9 +103,13 @@ impl Card {
     }
 
     /// Long enough that a weight's trip from DRAM hides behind its MMAs. On sm_12x, also short enough that a panel's
-    /// activations stay in L2 while the weights go by.
+    /// activations stay in L2 while the weights go by. 256 rows are one wave of attention on a DGX Spark.
     pub(crate) fn panel_rows(&self, suite: Suite) -> usize {
-        if suite == Suite::Sm121 { (self.modelled(suite).l2_bytes / (12 << 20)).clamp(2, 8) * 576 } else { 4608 }
+        const MOST_ROWS: usize = 4608;
+        if suite != Suite::Sm121 {
+            return MOST_ROWS;
+        }
+        ((self.modelled(suite).l2_bytes / (12 << 20)).max(2) * 576).next_multiple_of(256).min(MOST_ROWS)
     }
 
     /// Such as "sm_121a-block-scaled", for receipts.
@@ -100,7 +117,6 @@ impl Card {
         let name = match (suite, self.twins(suite)) {
             (Suite::Portable, _) => "portable",
             (Suite::Sm90, _) => "wgmma",
-            (Suite::Sm90PortableMixers, _) => "wgmma-portable-mixers",
             (Suite::Sm121, false) => "block-scaled",
             (Suite::Sm100, false) => "tcgen05",
             (Suite::Sm121, true) => "sm121-twin",
@@ -113,17 +129,14 @@ impl Card {
     pub fn check(&self, suite: Suite, precision: Precision) -> Result<()> {
         let kernels = self.kernels_name(suite)?;
         if suite != Suite::Portable && suite != self.own_suite() && self.own_suite() != Suite::Sm90 {
-            return Err(Error(format!(
-                "the twins are built for Hopper alone, not for {}.\nLeave out --kernels.",
-                self.name
-            )));
+            return Err(Error(format!("the twins are built for Hopper alone, not for {}.", self.name)));
         }
         if suite.precisions().contains(&precision) {
             return Ok(());
         }
         let offered: Vec<_> = suite.precisions().iter().map(|precision| precision.name()).collect();
         Err(Error(format!(
-            "the {kernels} kernels on {} do not compute {}.\nPass --precision {}, or --device cpu to simulate it.",
+            "the {kernels} kernels on {} do not compute {}, only {}. The CPU can simulate it.",
             self.name,
             precision.spelling(),
             offered.join(" or ")
@@ -156,13 +169,14 @@ pub struct OpenCard {
 }
 
 impl OpenCard {
-    /// What can be allocated now. On an integrated card the driver leaves out the page cache, which gives way.
+    /// What may be allocated now. On an integrated card that counts the page cache, which gives way and which the
+    /// driver leaves out, and does not count [`HOST_RESERVE_BYTES`].
     pub fn free_bytes(&self) -> Result<u64> {
         if !self.card.integrated {
             return self.context.free_bytes();
         }
         let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-        available_bytes(&meminfo).ok_or_else(|| {
+        spare_bytes(&meminfo).ok_or_else(|| {
             Error(format!("{} shares the host's memory, but /proc/meminfo gives no MemAvailable", self.card.name))
         })
     }
@@ -179,9 +193,9 @@ fn driver_release(banner: &str) -> Option<&str> {
     banner.lines().next()?.split_whitespace().find(is_release)
 }
 
-fn available_bytes(meminfo: &str) -> Option<u64> {
-    let line = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    line.trim().strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
+fn spare_bytes(meminfo: &str) -> Option<u64> {
+    let available = hunch_core::meminfo::bytes(meminfo, "MemAvailable")?;
+    Some(available.saturating_sub(HOST_RESERVE_BYTES))
 }
 
 #[cfg(test)]
@@ -189,10 +203,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn available_memory_counts_the_page_cache() {
+    fn spare_memory_counts_the_page_cache_and_leaves_six_gib_to_the_host() {
         let spark = "MemTotal:       125511680 kB\nMemFree:        50331648 kB\nMemAvailable:   111149056 kB\n";
-        assert_eq!(available_bytes(spark), Some(106 << 30));
-        assert_eq!(available_bytes("MemFree: 1 kB\n"), None);
+        assert_eq!(spare_bytes(spark), Some(100 << 30));
+        assert_eq!(spare_bytes("MemAvailable: 5242880 kB\n"), Some(0));
+        assert_eq!(spare_bytes("MemFree: 1 kB\n"), None);
     }
 
     #[test]

@@ -21,6 +21,8 @@ pub const GEMM_STAGE_INPUTS: _bindgen_ty_1 = 64;
 pub const GEMM_SHARED_BYTES: _bindgen_ty_1 = 98304;
 pub const SM90_GEMM_THREADS: _bindgen_ty_1 = 384;
 pub const SM90_GEMM_STAGE_BYTES: _bindgen_ty_1 = 128;
+pub const SM90_SMALL_TILE_ROWS: _bindgen_ty_1 = 144;
+pub const SM90_MOST_SLICES: _bindgen_ty_1 = 4;
 pub const SM90_GEMM_SHARED_BYTES: _bindgen_ty_1 = 232448;
 pub const SM90_SMALL_GEMM_SHARED_BYTES: _bindgen_ty_1 = 229376;
 pub const SM121_GEMM_THREADS: _bindgen_ty_1 = 384;
@@ -30,6 +32,7 @@ pub const SM100_GEMM_THREADS: _bindgen_ty_1 = 192;
 pub const SM100_GEMM_SHARED_BYTES: _bindgen_ty_1 = 232448;
 pub const SM100_TWIN_BLOCK_BYTES: _bindgen_ty_1 = 262144;
 pub const BARRIER_BYTES: _bindgen_ty_1 = 320;
+pub const CODE_STAGING_BYTES: _bindgen_ty_1 = 3840;
 pub const MOST_STAGES: _bindgen_ty_1 = 16;
 pub const PREFETCH_BYTES: _bindgen_ty_1 = 8192;
 pub const CEILING_THREADS: _bindgen_ty_1 = 512;
@@ -38,6 +41,10 @@ pub const SM90_CEILING_SHARED_BYTES: _bindgen_ty_1 = 16384;
 pub const ROW_VALUES_PER_THREAD: _bindgen_ty_1 = 24;
 pub const ROW_MOST_THREADS: _bindgen_ty_1 = 1024;
 pub const ROW_SHARED_BYTES: _bindgen_ty_1 = 256;
+pub const NARROW_THREADS: _bindgen_ty_1 = 512;
+pub const NARROW_ROWS: _bindgen_ty_1 = 16;
+pub const NARROW_SHARED_BYTES: _bindgen_ty_1 = 1024;
+pub const MOST_DEAD_RANGES: _bindgen_ty_1 = 4;
 pub const ITEM_WARPS: _bindgen_ty_1 = 8;
 pub const ATTENTION_HEAD: _bindgen_ty_1 = 256;
 pub const ATTENTION_ROTARY: _bindgen_ty_1 = 64;
@@ -53,6 +60,7 @@ pub const DELTA_HEAD_RECORD_BYTES: _bindgen_ty_1 = 10880;
 pub const DELTA_PREPARE_THREADS: _bindgen_ty_1 = 256;
 pub const DELTA_PREPARE_SHARED_BYTES: _bindgen_ty_1 = 50176;
 pub const DELTA_SCAN_SHARED_BYTES: _bindgen_ty_1 = 87296;
+pub const DELTA_FUSED_SHARED_BYTES: _bindgen_ty_1 = 77440;
 pub const SM90_DELTA_SCAN_THREADS: _bindgen_ty_1 = 160;
 pub const SM90_DELTA_SCAN_SHARED_BYTES: _bindgen_ty_1 = 208960;
 pub const JOINT_HEAD: _bindgen_ty_1 = 64;
@@ -69,10 +77,20 @@ pub const JOINT_STORE: _bindgen_ty_1 = 0;
 pub const JOINT_ADD: _bindgen_ty_1 = 1;
 pub const JOINT_GELU: _bindgen_ty_1 = 2;
 pub const JOINT_BF16: _bindgen_ty_1 = 3;
+pub const TOWER_PATCH: _bindgen_ty_1 = 16;
+pub const TOWER_MOST_WIDTH: _bindgen_ty_1 = 1536;
+pub const TOWER_GROUP_SLOTS: _bindgen_ty_1 = 64;
+pub const TOWER_TILE_SLOTS: _bindgen_ty_1 = 128;
+pub const TOWER_ATTENTION_THREADS: _bindgen_ty_1 = 128;
+pub const TOWER_ATTENTION_SHARED_BYTES: _bindgen_ty_1 = 38912;
+pub const SM90_TOWER_GROUPS: _bindgen_ty_1 = 3;
+pub const SM90_TOWER_ATTENTION_THREADS: _bindgen_ty_1 = 512;
+pub const SM90_TOWER_ATTENTION_SHARED_BYTES: _bindgen_ty_1 = 147584;
 pub const MOST_EXPERTS: _bindgen_ty_1 = 512;
 pub const MOST_CHOSEN: _bindgen_ty_1 = 31;
 pub const EXPERTS_SHARED_BYTES: _bindgen_ty_1 = 16416;
-pub const NO_PARENT: _bindgen_ty_1 = -1;
+pub const SM90_EXPERT_TILE_ROWS: _bindgen_ty_1 = 160;
+pub const NO_RUN: _bindgen_ty_1 = -1;
 pub const NO_SLOT: _bindgen_ty_1 = -1;
 pub const ZERO_ROW: _bindgen_ty_1 = -1;
 pub const FIRST_SAVED_ROW: _bindgen_ty_1 = -2;
@@ -91,6 +109,7 @@ pub struct TileWeightsParams {
     pub first_feature: ::std::os::raw::c_int,
     pub feature_step: ::std::os::raw::c_int,
     pub in_order: ::std::os::raw::c_int,
+    pub shuffles_products: ::std::os::raw::c_int,
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -132,8 +151,11 @@ pub struct GemmParams {
     pub band_tiles: ::std::os::raw::c_int,
     pub expert_tiles: ::std::os::raw::c_ulonglong,
     pub sources: ::std::os::raw::c_ulonglong,
-    pub tile_rows: ::std::os::raw::c_int,
+    pub bias: ::std::os::raw::c_ulonglong,
+    pub gelu: ::std::os::raw::c_int,
+    pub row_tiles: ::std::os::raw::c_int,
     pub stage_steps: ::std::os::raw::c_int,
+    pub keeps_weights: ::std::os::raw::c_int,
     pub gated: Encoded,
     pub wide_scales: ::std::os::raw::c_ulonglong,
     pub next: Prefetch,
@@ -142,19 +164,22 @@ pub struct GemmParams {
 #[repr(C)]
 #[repr(align(64))]
 #[derive(Debug, Copy, Clone)]
-pub struct BoxMap {
+pub struct TensorMap {
     pub opaque: [::std::os::raw::c_ulonglong; 16usize],
 }
 #[repr(C)]
 #[repr(align(64))]
 #[derive(Debug, Copy, Clone)]
 pub struct Sm90GemmParams {
-    pub out: BoxMap,
-    pub plain: BoxMap,
+    pub out: TensorMap,
+    pub plain: TensorMap,
+    pub addends: TensorMap,
     pub tiles: ::std::os::raw::c_ulonglong,
     pub feature_scales: ::std::os::raw::c_ulonglong,
     pub activations: ::std::os::raw::c_ulonglong,
     pub row_scales: ::std::os::raw::c_ulonglong,
+    pub bias: ::std::os::raw::c_ulonglong,
+    pub gelu: ::std::os::raw::c_int,
     pub rows: ::std::os::raw::c_int,
     pub inputs: ::std::os::raw::c_int,
     pub first_tile: ::std::os::raw::c_int,
@@ -163,17 +188,32 @@ pub struct Sm90GemmParams {
     pub end_row: ::std::os::raw::c_int,
     pub epilogue: ::std::os::raw::c_int,
     pub band_tiles: ::std::os::raw::c_int,
+    pub slices: ::std::os::raw::c_int,
+    pub run_stages: ::std::os::raw::c_int,
+    pub split_k: ::std::os::raw::c_int,
     pub paired: ::std::os::raw::c_int,
     pub beside_previous: ::std::os::raw::c_int,
+    pub keeps_weights: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct DeadRange {
+    pub start: ::std::os::raw::c_ulonglong,
+    pub lines: ::std::os::raw::c_int,
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct RowParams {
     pub in_: ::std::os::raw::c_ulonglong,
+    pub addends: ::std::os::raw::c_ulonglong,
     pub weight: ::std::os::raw::c_ulonglong,
     pub gate: ::std::os::raw::c_ulonglong,
     pub values: ::std::os::raw::c_ulonglong,
     pub encoded: Encoded,
+    pub inverse_rms: ::std::os::raw::c_ulonglong,
+    pub dead: [DeadRange; 4usize],
+    pub addend_count: ::std::os::raw::c_int,
+    pub rows: ::std::os::raw::c_int,
     pub width: ::std::os::raw::c_int,
     pub gate_stride: ::std::os::raw::c_int,
     pub epsilon: f32,
@@ -188,6 +228,8 @@ pub struct ExpertsParams {
     pub tiles: ::std::os::raw::c_ulonglong,
     pub outputs: ::std::os::raw::c_ulonglong,
     pub residual: ::std::os::raw::c_ulonglong,
+    pub normed: ::std::os::raw::c_ulonglong,
+    pub shuffled: ::std::os::raw::c_ulonglong,
     pub rows: ::std::os::raw::c_int,
     pub hidden: ::std::os::raw::c_int,
     pub experts: ::std::os::raw::c_int,
@@ -312,22 +354,27 @@ pub struct CeilingParams {
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
-pub struct SegmentEntry {
+pub struct KeyRun {
     pub first_row: ::std::os::raw::c_int,
     pub layer_rows: ::std::os::raw::c_int,
     pub rows: ::std::os::raw::c_int,
-    pub position: ::std::os::raw::c_int,
-    pub parent: ::std::os::raw::c_int,
-    pub causal: ::std::os::raw::c_int,
+    pub next: ::std::os::raw::c_int,
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
 pub struct AttentionTile {
-    pub segment: ::std::os::raw::c_int,
+    pub first_run: ::std::os::raw::c_int,
+    pub causal_run: ::std::os::raw::c_int,
     pub offset: ::std::os::raw::c_int,
+    pub pass_row: ::std::os::raw::c_int,
     pub panel_row: ::std::os::raw::c_int,
     pub rows: ::std::os::raw::c_int,
     pub first_query: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
+pub struct Position {
+    pub parts: [::std::os::raw::c_int; 3usize],
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -338,7 +385,7 @@ pub struct AttentionParams {
     pub keys_values: ::std::os::raw::c_ulonglong,
     pub mixed: ::std::os::raw::c_ulonglong,
     pub positions: ::std::os::raw::c_ulonglong,
-    pub segments: ::std::os::raw::c_ulonglong,
+    pub runs: ::std::os::raw::c_ulonglong,
     pub tiles: ::std::os::raw::c_ulonglong,
     pub first_row: ::std::os::raw::c_int,
     pub rows: ::std::os::raw::c_int,
@@ -351,7 +398,7 @@ pub struct AttentionParams {
 #[repr(align(64))]
 #[derive(Debug, Copy, Clone)]
 pub struct Sm90AttentionParams {
-    pub keys_values: BoxMap,
+    pub keys_values: TensorMap,
     pub attention: AttentionParams,
 }
 #[repr(C)]
@@ -375,6 +422,7 @@ pub struct DeltaSpan {
 pub struct DeltaParams {
     pub projected: ::std::os::raw::c_ulonglong,
     pub gates: ::std::os::raw::c_ulonglong,
+    pub inverse_rms: ::std::os::raw::c_ulonglong,
     pub conv: ::std::os::raw::c_ulonglong,
     pub decay_rate: ::std::os::raw::c_ulonglong,
     pub dt_bias: ::std::os::raw::c_ulonglong,
@@ -393,4 +441,61 @@ pub struct DeltaParams {
     pub page_bytes: ::std::os::raw::c_int,
     pub first_pack_page: ::std::os::raw::c_int,
     pub layer_pages: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
+pub struct TowerImage {
+    pub first_row: ::std::os::raw::c_int,
+    pub first_slot: ::std::os::raw::c_int,
+    pub height: ::std::os::raw::c_int,
+    pub width: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
+pub struct TowerTile {
+    pub image: ::std::os::raw::c_int,
+    pub head: ::std::os::raw::c_int,
+    pub first_query: ::std::os::raw::c_int,
+    pub groups: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct TowerPatchParams {
+    pub images: ::std::os::raw::c_ulonglong,
+    pub pixels: ::std::os::raw::c_ulonglong,
+    pub position_table: ::std::os::raw::c_ulonglong,
+    pub patches: ::std::os::raw::c_ulonglong,
+    pub residual: ::std::os::raw::c_ulonglong,
+    pub image_count: ::std::os::raw::c_int,
+    pub side: ::std::os::raw::c_int,
+    pub width: ::std::os::raw::c_int,
+    pub pitch: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct TowerRowParams {
+    pub in_: ::std::os::raw::c_ulonglong,
+    pub weight: ::std::os::raw::c_ulonglong,
+    pub bias: ::std::os::raw::c_ulonglong,
+    pub out: ::std::os::raw::c_ulonglong,
+    pub rows: ::std::os::raw::c_int,
+    pub width: ::std::os::raw::c_int,
+    pub pitch: ::std::os::raw::c_int,
+    pub epsilon: f32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct TowerAttentionParams {
+    pub images: ::std::os::raw::c_ulonglong,
+    pub tiles: ::std::os::raw::c_ulonglong,
+    pub projected: ::std::os::raw::c_ulonglong,
+    pub frequencies: ::std::os::raw::c_ulonglong,
+    pub slabs: ::std::os::raw::c_ulonglong,
+    pub mixed: ::std::os::raw::c_ulonglong,
+    pub image_count: ::std::os::raw::c_int,
+    pub heads: ::std::os::raw::c_int,
+    pub slots: ::std::os::raw::c_int,
+    pub stride: ::std::os::raw::c_int,
+    pub pitch: ::std::os::raw::c_int,
+    pub score_scale: f32,
 }

@@ -9,8 +9,6 @@ use hunch_core::model::Model;
 pub enum Suite {
     Portable,
     Sm90,
-    /// Hopper's GEMMs around the attention and DeltaNet that other cards run, to time those.
-    Sm90PortableMixers,
     Sm121,
     Sm100,
 }
@@ -31,7 +29,7 @@ impl Suite {
     pub fn precisions(self) -> &'static [Precision] {
         match self {
             Self::Portable => &[Precision::Exact],
-            Self::Sm90 | Self::Sm90PortableMixers => &[Precision::W4a8, Precision::Exact],
+            Self::Sm90 => &[Precision::W4a8, Precision::Exact],
             Self::Sm121 | Self::Sm100 => &[Precision::W4a4, Precision::W4a8TwoTerms, Precision::Exact],
         }
     }
@@ -41,7 +39,7 @@ impl Suite {
         match (self, precision, weights) {
             (Self::Sm121 | Self::Sm100, _, Format::Bf16) => Some(Encoding::Bf16),
             (Self::Portable, _, _) | (_, Precision::Exact, _) | (_, _, Format::Bf16 | Format::F32) => None,
-            (Self::Sm90 | Self::Sm90PortableMixers, _, _) => Some(Encoding::Sm90E4m3),
+            (Self::Sm90, _, _) => Some(Encoding::Sm90E4m3),
             (_, _, Format::Fp8) => Some(Encoding::E4m3),
             (_, Precision::W4a4, Format::Nvfp4) => Some(Encoding::Nvfp4),
             (_, _, Format::Nvfp4) => Some(Encoding::Nvfp4Twice),
@@ -51,17 +49,16 @@ impl Suite {
     /// Itself, or the portable suite if that would run all of the model anyway.
     pub fn used_by(self, model: &Model, precision: Precision) -> Self {
         let mut stacks = model.layers.iter().flat_map(|layer| layer.projections());
-        let runs = |format| self.encoding(precision, format).is_some() || self.runs_on_sm90(precision, format);
-        let is_used = self == Self::Sm90 || stacks.any(|stack| runs(stack.format()));
+        let is_used = self == Self::Sm90 || stacks.any(|stack| self.encoding(precision, stack.format()).is_some());
         if is_used { self } else { Self::Portable }
     }
 
-    pub(crate) fn has_sm90_gemms(self) -> bool {
-        matches!(self, Self::Sm90 | Self::Sm90PortableMixers)
+    pub(crate) fn is_blackwell(self) -> bool {
+        matches!(self, Self::Sm121 | Self::Sm100)
     }
 
     pub(crate) fn runs_on_sm90(self, precision: Precision, weights: Format) -> bool {
-        self.has_sm90_gemms() && (weights == Format::Bf16 || self.encoding(precision, weights).is_some())
+        self == Self::Sm90 && (weights == Format::Bf16 || self.encoding(precision, weights).is_some())
     }
 
     /// Rows in a block of stepped activations.
@@ -105,12 +102,12 @@ impl Encoding {
         }
     }
 
-    /// Of one row in one term, with its scales.
+    /// The bytes of one step of one row in one term, with its scales.
     pub(crate) fn step_bytes(self) -> usize {
         if self.format() == Format::Nvfp4 { 36 } else { 32 }
     }
 
-    /// Of one row of activations.
+    /// The bytes of one row of activations.
     pub(crate) fn row_bytes(self, inputs: usize) -> usize {
         inputs / self.step_inputs() * self.step_bytes() * self.terms()
     }

@@ -4,13 +4,26 @@ use crate::params::*;
 use hunch_core::formats::Format;
 use hunch_core::joint::Sizes;
 use hunch_core::model::{DELTA_HEAD, Geometry, Mixer, Model, Routing};
+use hunch_core::tower::TowerGeometry;
 use hunch_core::{Error, Result};
 
 pub fn check(model: &Model) -> Result<()> {
     match obstacle(model) {
-        Some(obstacle) => Err(Error(format!("this model cannot run on a GPU: {obstacle}.\nPass --device cpu."))),
+        Some(obstacle) => Err(Error(format!("this model cannot run on a GPU: {obstacle}."))),
         None => Ok(()),
     }
+}
+
+pub fn check_tower(geometry: &TowerGeometry) -> Result<()> {
+    let TowerGeometry { width, output, .. } = *geometry;
+    let head = geometry.head_width();
+    if [64, 72].contains(&head) && width <= TOWER_MOST_WIDTH as usize && output.is_multiple_of(128) {
+        return Ok(());
+    }
+    Err(Error(format!(
+        "this vision tower cannot run on a GPU: it is {width} wide with heads of {head}, and gives rows of {output}. The \
+         kernels take a width of up to {TOWER_MOST_WIDTH}, heads of 64 or 72, and rows of a multiple of 128"
+    )))
 }
 
 fn obstacle(model: &Model) -> Option<String> {

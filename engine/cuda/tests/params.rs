@@ -8,8 +8,8 @@ struct TablesArePlainData;
 
 impl ParseCallbacks for TablesArePlainData {
     fn add_derives(&self, info: &DeriveInfo<'_>) -> Vec<String> {
-        let is_table = ["SegmentEntry", "AttentionTile", "DeltaChunk", "DeltaSpan", "JointRange", "JointTile"]
-            .contains(&info.name);
+        let tables = "KeyRun AttentionTile Position DeltaChunk DeltaSpan JointRange JointTile TowerImage TowerTile";
+        let is_table = tables.split(' ').any(|table| table == info.name);
         if is_table { vec!["bytemuck::Pod".into(), "bytemuck::Zeroable".into()] } else { vec![] }
     }
 }
@@ -24,7 +24,7 @@ fn the_committed_structs_are_what_the_header_says() {
         .raw_line("#![allow(dead_code, non_camel_case_types)]")
         .blocklist_type("byte|bf16")
         .derive_default(true)
-        .no_default("BoxMap|Sm90.*")
+        .no_default("TensorMap|Sm90.*")
         .layout_tests(false)
         .parse_callbacks(Box::new(TablesArePlainData))
         .generate()

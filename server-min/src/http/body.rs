@@ -4,7 +4,7 @@ use super::head::{Framing, MAX_HEAD_BYTES};
 use crate::MAX_BODY_BYTES;
 use hunch_core::refusal::Refusal;
 
-/// For a chunk's size and extensions, or one trailer.
+/// The longest line of a chunk's size and extensions, or one trailer.
 const MAX_LINE_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -22,9 +22,10 @@ enum Next {
     Nothing,
 }
 
+/// A body that is being read.
 #[derive(Default)]
 pub struct Body {
-    /// Grows with what arrives, never with what is announced.
+    /// The body so far. It grows with what arrives, never with what is announced.
     pub bytes: Vec<u8>,
     next: Next,
 }

@@ -12,28 +12,29 @@ use std::time::{Duration, Instant};
 
 /// Outlasts the 30 s for which the Python SDK keeps a connection, and the 60 s of common load balancers.
 pub const IDLE: Duration = Duration::from_secs(75);
-/// For a whole head, and the most that a body or a response may fall behind [`MIN_BYTES_PER_SECOND`].
+/// The time for a whole head, and the most that a body or a response may fall behind [`MIN_BYTES_PER_SECOND`].
 pub const STALL: Duration = Duration::from_secs(30);
 pub const MIN_BYTES_PER_SECOND: u32 = 16 << 10;
-/// After the last response, input is discarded for this long: closing on unread bytes would reset the
+/// How long input is discarded after the last response: closing on unread bytes would reset the
 /// connection, and a client still sending its body would lose the refusal.
 pub const LINGER: Duration = Duration::from_secs(10);
-/// The same when the server is short of connections or of time.
+/// How long input is discarded when the server is short of connections or of time.
 const HURRIED_LINGER: Duration = Duration::from_secs(1);
-/// Between the first two probes of a client that has hung up. It doubles with each.
+/// The time between the first two probes of a client that has hung up. It doubles with each.
 pub const PROBE: Duration = Duration::from_millis(100);
 const READ_AHEAD_BYTES: usize = 2 * MAX_HEAD_BYTES;
 
+/// A whole request.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Message {
     pub head: Head,
-    /// Still compressed, if it was sent so.
+    /// The body, still compressed if it was sent so.
     pub body: Vec<u8>,
 }
 
 enum State {
     Head,
-    Body(Head, Body),
+    Body(Box<Head>, Body),
     /// `probes` bytes of [`OPENING`] are out.
     Answering {
         keeps_alive: bool,
@@ -44,6 +45,7 @@ enum State {
     Closed,
 }
 
+/// One client's requests and responses, as bytes in and bytes out.
 pub struct Connection {
     state: State,
     input: Vec<u8>,
@@ -53,7 +55,7 @@ pub struct Connection {
     is_hurried: bool,
     output: Vec<u8>,
     sent_bytes: usize,
-    /// From which the deadline counts. Each byte of a body or a response moves it on, up to the present.
+    /// The instant from which the deadline counts. Each byte of a body or a response moves it on, up to the present.
     since: Instant,
 }
 
@@ -130,7 +132,8 @@ impl Connection {
     fn next_message(&mut self, now: Instant, is_wanted: impl Fn(&Head) -> bool) -> Option<Result<Message, Refusal>> {
         let (status, message) = match self.read(now, is_wanted) {
             Ok(Some(message)) => {
-                let (keeps_alive, omits_body) = (message.head.keeps_alive, message.head.method == "HEAD");
+                let keeps_alive = message.head.keeps_alive;
+                let omits_body = message.head.method == "HEAD";
                 self.state = State::Answering { keeps_alive, omits_body, probes: 0 };
                 return Some(Ok(message));
             }
@@ -153,14 +156,15 @@ impl Connection {
         if let State::Head = self.state {
             let Some((head, length)) = Head::parse(&self.input)? else { return Ok(None) };
             self.input.drain(..length);
-            let (framing, expects_continue) = (head.framing, head.expects_continue);
+            let framing = head.framing;
+            let expects_continue = head.expects_continue;
             let is_small = matches!(framing, Framing::Length(bytes) if bytes <= SMALL_BYTES as u64);
             if framing != Framing::Length(0) && (expects_continue || !is_small) && !is_wanted(&head) {
                 return Ok(Some(Message { head: Head { keeps_alive: false, ..head }, body: Vec::new() }));
             }
             let mut body = Body::default();
             let announced = body.announce(framing);
-            (self.state, self.since) = (State::Body(head, body), now);
+            (self.state, self.since) = (State::Body(Box::new(head), body), now);
             announced?;
             if expects_continue && framing != Framing::Length(0) && self.input.is_empty() {
                 self.send(b"HTTP/1.1 100 Continue\r\n\r\n", now);
@@ -171,7 +175,7 @@ impl Connection {
         let taken = body.read(&self.input)?;
         self.input.drain(..taken);
         self.since = earned(self.since, body.bytes.len() - before, now);
-        Ok(body.is_complete().then(|| Message { head: head.clone(), body: std::mem::take(&mut body.bytes) }))
+        Ok(body.is_complete().then(|| Message { head: Head::clone(head), body: std::mem::take(&mut body.bytes) }))
     }
 
     /// Stops reading, since there is no telling where the next request would start, and makes the next response the
@@ -181,7 +185,7 @@ impl Connection {
         let head;
         (self.state, head) = match std::mem::replace(&mut self.state, State::Closed) {
             State::Head => (last(false), None),
-            State::Body(head, _) => (last(head.method == "HEAD"), Some(head)),
+            State::Body(head, _) => (last(head.method == "HEAD"), Some(*head)),
             State::Answering { omits_body, probes, .. } => {
                 (State::Answering { keeps_alive: false, omits_body, probes }, None)
             }
@@ -272,7 +276,7 @@ fn earned(since: Instant, bytes: usize, now: Instant) -> Instant {
     now.min(since + Duration::from_secs(bytes as u64) / MIN_BYTES_PER_SECOND)
 }
 
-/// Some clients send an empty line after a body.
+/// Whether the bytes are only line ends, which some clients send after a body.
 fn is_blank(bytes: &[u8]) -> bool {
     bytes.iter().all(|byte| b"\r\n".contains(byte))
 }

@@ -5,25 +5,36 @@ use hunch_core::refusal::Refusal;
 pub const MAX_HEAD_BYTES: usize = 32 << 10;
 const MAX_HEADERS: usize = 128;
 
+/// How the end of a body is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
     Length(u64),
     Chunked,
 }
 
+/// What the server reads of a request's first line and headers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Head {
     pub method: String,
-    /// Without scheme, host or query.
+    /// The target without scheme, host or query.
     pub path: String,
     pub framing: Framing,
     pub keeps_alive: bool,
     pub expects_continue: bool,
-    /// In lower case, in the order applied.
+    /// The words of `Content-Encoding` in lower case, in the order applied.
     pub content_encodings: Vec<String>,
-    pub is_multipart: bool,
+    /// The whole of `Content-Type`, if that says that the body is multipart.
+    pub multipart_type: Option<String>,
+    /// Whether `X-Hunch-Reuse` is anything but `off`.
+    pub reuses: bool,
     /// The key of the only `Authorization` field.
     pub bearer: Option<Vec<u8>>,
+    /// `Host` in lower case. Several fields are joined by commas, and so match no name.
+    pub host: Option<String>,
+    /// `Origin` in lower case. Several fields are joined by commas, and so match no site.
+    pub origin: Option<String>,
+    /// If it is a browser's preflight, the headers that the page wants to send.
+    pub preflight_headers: Option<Vec<String>>,
 }
 
 impl Head {
@@ -56,9 +67,15 @@ impl Head {
         if expectations.iter().any(|word| !word.is_empty() && word != "100-continue") {
             return Err(Refusal::usage(417, "`Expect` may only be `100-continue`."));
         }
+        let reuse = list("x-hunch-reuse");
+        if reuse.iter().any(|word| word != "on" && word != "off") {
+            return Err(Refusal::usage(400, "`X-Hunch-Reuse` may only be `on` or `off`."));
+        }
         let connection = list("connection");
         let asks = |option: &str| connection.iter().any(|word| word == option);
         let framing = framing(&list("transfer-encoding"), &list("content-length"))?;
+        let joined = |name| Some(list(name)).filter(|words| !words.is_empty()).map(|words| words.join(","));
+        let is_preflight = request.method == Some("OPTIONS") && joined("access-control-request-method").is_some();
         Ok(Head {
             method: request.method.unwrap_or_default().into(),
             path: path_of(request.path.unwrap_or_default()).into(),
@@ -67,11 +84,18 @@ impl Head {
             keeps_alive: !asks("close") && (is_http_1_1 || asks("keep-alive") && framing != Framing::Chunked),
             expects_continue: is_http_1_1 && expectations.iter().any(|word| !word.is_empty()),
             content_encodings: list("content-encoding"),
-            is_multipart: list("content-type").iter().any(|word| word.starts_with("multipart/")),
+            multipart_type: fields("content-type")
+                .map(|header| String::from_utf8_lossy(header.value.trim_ascii()))
+                .find(|text| text.to_ascii_lowercase().starts_with("multipart/"))
+                .map(String::from),
+            reuses: reuse.iter().all(|word| word == "on"),
             bearer: match fields("authorization").collect::<Vec<_>>()[..] {
                 [only] => bearer(only.value),
                 _ => None,
             },
+            host: joined("host"),
+            origin: joined("origin"),
+            preflight_headers: is_preflight.then(|| list("access-control-request-headers")),
         })
     }
 }

@@ -4,7 +4,6 @@ use super::connection::{IDLE, LINGER, MIN_BYTES_PER_SECOND, PROBE, STALL};
 use super::{Connection, Message, Response};
 use crate::MAX_BODY_BYTES;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use std::time::{Duration, Instant};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -278,7 +277,7 @@ fn requests() -> impl Strategy<Value = Vec<(Vec<u8>, Option<usize>)>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::seeded())]
 
     #[test]
     fn pipelined_bodies_survive_any_packet_size(requests in requests(), packet_bytes in 1..200usize) {

@@ -16,16 +16,24 @@ using std::max;
 using std::min;
 
 struct alignas(8) uint2 {
-    uint32_t x, y;
+    uint32_t x;
+    uint32_t y;
 };
 struct alignas(16) uint4 {
-    uint32_t x, y, z, w;
+    uint32_t x;
+    uint32_t y;
+    uint32_t z;
+    uint32_t w;
 };
 struct alignas(8) float2 {
-    float x, y;
+    float x;
+    float y;
 };
 struct alignas(16) float4 {
-    float x, y, z, w;
+    float x;
+    float y;
+    float z;
+    float w;
 };
 
 inline uint32_t shared_address(const void* at) { return static_cast<const unsigned char*>(at) - shared_memory(); }

@@ -31,7 +31,8 @@ inline uint32_t to_e4m3(float x) {
 }
 
 inline float from_e4m3(uint32_t code) {
-    const int exponent = code >> 3 & 15, mantissa = code & 7;
+    const int exponent = code >> 3 & 15;
+    const int mantissa = code & 7;
     const float magnitude = exponent == 0 ? ldexpf(mantissa, -9) : ldexpf(8 + mantissa, exponent - 10);
     return (code & 0x7F) == 0x7F ? NAN : code & 0x80 ? -magnitude : magnitude;
 }
@@ -63,3 +64,4 @@ inline uint32_t look_up_bytes(uint2 table, uint32_t indices) {
 
 inline float fast_exp2(float x) { return exp2f(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
+inline float fast_tanh(float x) { return tanhf(x); }

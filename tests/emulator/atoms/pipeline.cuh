@@ -7,14 +7,20 @@ namespace twin {
 
 struct Barrier {
     int32_t bytes;
-    uint16_t expected : 15, parity : 1, pending;
+    uint16_t expected : 15;
+    uint16_t parity : 1;
+    uint16_t pending;
 
     static Barrier& at(uint64_t* word) { return machine::check_shared(word, 8, 8), *reinterpret_cast<Barrier*>(word); }
 
     void update(int arrivals, int more_bytes) {
         if (arrivals > pending) machine::fault("one arrival too many at a barrier");
-        pending -= arrivals, bytes += more_bytes;
-        if (pending == 0 && bytes == 0) pending = expected, parity ^= 1;
+        pending -= arrivals;
+        bytes += more_bytes;
+        if (pending == 0 && bytes == 0) {
+            pending = expected;
+            parity ^= 1;
+        }
         machine::note_progress();
     }
 };
@@ -24,7 +30,7 @@ struct Barrier {
 inline void barrier_init(uint64_t* barrier, int arrivals) {
     twin::Barrier::at(barrier) = {0, uint16_t(arrivals), 0, uint16_t(arrivals)};
 }
-inline void publish_shared() {}
+inline void fence_async_proxy() {}
 inline void publish_barriers() {}
 inline void barrier_arrive(uint64_t* barrier) { twin::Barrier::at(barrier).update(1, 0); }
 inline void barrier_arrive_expecting(uint64_t* barrier, int bytes) { twin::Barrier::at(barrier).update(1, bytes); }
@@ -35,7 +41,7 @@ inline void barrier_wait(uint64_t* barrier, int parity) {
     while (twin::Barrier::at(barrier).parity == parity) machine::give_way();
 }
 
-inline uint64_t evict_first_policy() { return 0; }
+inline uint64_t weights_policy(bool) { return 0; }
 
 inline void prefetch_bulk(const void* from, int bytes) {
     machine::check_global(from, bytes);

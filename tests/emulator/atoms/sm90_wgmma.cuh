@@ -10,9 +10,12 @@ struct WgmmaLane {
     float* d;
     // Null if `a_descriptor` says where A is.
     const uint32_t* a;
-    uint64_t a_descriptor, b;
-    int columns, accumulate;
-    bool is_e4m3, transposed;
+    uint64_t a_descriptor;
+    uint64_t b;
+    int columns;
+    int accumulate;
+    bool is_e4m3;
+    bool transposed;
 
     static void combine(WgmmaLane* const* lanes);
     void issue() const;
@@ -42,6 +45,10 @@ struct Wgmma {
     template <bool TRANSPOSED = false>
     static void bf16(float* d, const uint32_t (&a)[4], uint64_t b, int accumulate) {
         twin::WgmmaLane{d, a, 0, b, N, accumulate, false, TRANSPOSED}.issue();
+    }
+
+    static void e4m3_shared(float* d, uint64_t a, uint64_t b, int accumulate) {
+        twin::WgmmaLane{d, nullptr, a, b, N, accumulate, true, false}.issue();
     }
 
     static void bf16_shared(float* d, uint64_t a, uint64_t b, int accumulate) {

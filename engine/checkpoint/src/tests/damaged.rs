@@ -24,6 +24,8 @@ fn a_wrong_or_unsupported_setting_is_named_with_its_file() {
         ("config.json/text_config/hidden_size", json!(0), "`hidden_size`"),
         ("config.json/text_config/head_dim", json!(null), "`head_dim` is missing"),
         ("config.json/text_config/hidden_act", json!("gelu"), "gelu"),
+        ("config.json/text_config/output_gate_type", json!("sigmoid"), "`output_gate_type` is \"sigmoid\""),
+        ("config.json/text_config/attn_output_gate", json!(false), "`attn_output_gate`"),
         ("config.json/text_config/attention_bias", json!(true), "`attention_bias`"),
         ("config.json/text_config/rms_norm_eps", json!(-1), "`rms_norm_eps`"),
         ("config.json/text_config/num_key_value_heads", json!(3), "3 key heads"),
@@ -125,7 +127,8 @@ fn a_tensor_that_would_change_the_answers_is_not_passed_over() {
 fn a_missing_short_or_foreign_file_is_named() {
     let dir = Folder::d3().write();
     for entry in fs::read_dir(dir.path()).unwrap().collect::<Result<Vec<_>, _>>().unwrap() {
-        let (path, name) = (entry.path(), entry.file_name().into_string().unwrap());
+        let path = entry.path();
+        let name = entry.file_name().into_string().unwrap();
         let whole = fs::read(&path).unwrap();
         let with = |bytes: &[u8], words: &str| {
             fs::write(&path, bytes).unwrap();
@@ -135,7 +138,7 @@ fn a_missing_short_or_foreign_file_is_named() {
         if name.ends_with(".json") {
             with(&whole[..whole.len() - 1], "not valid JSON");
             with(b"[]", "JSON object");
-            with(b"\xff\xfe{\0}\0", "not UTF-8");
+            with(b"{\"caf\xe9\": 1}", "not UTF-8");
         } else {
             let sizes =
                 format!("cut short: its header describes {} bytes, the file has {}", whole.len(), whole.len() - 1);
@@ -164,9 +167,10 @@ fn is_refused_or_sound(opened: anyhow::Result<Checkpoint>) {
     }
     assert_eq!(model.codes(), family.codes.len());
     let request = br#"{"state": "AB \u00e9", "questions": {"q": {"type": "noul", "instructions": "On?"}}}"#;
-    let (request, limits) = (Request::parse(request, "").unwrap(), Limits::new(&family, None).unwrap());
+    let request = Request::parse(request, "").unwrap();
+    let limits = Limits::new(&family, None).unwrap();
     if let Ok(prompt) = family.prompt(&request, &tokenizer, SpecialTokens::Text, limits) {
-        assert!(prompt.passes[0].tokens().iter().all(|&token| (token as usize) < model.embedding.rows));
+        assert!(prompt.passes.first().unwrap().tokens().iter().all(|&token| (token as usize) < model.embedding.rows));
         assert!(prompt.temperature > 0.0);
     }
 }

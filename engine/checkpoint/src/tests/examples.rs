@@ -2,7 +2,7 @@
 
 use super::recorded::ULTRA;
 use super::reference::reference_data;
-use crate::{Pipeline, Tokenizer, serve_config};
+use crate::{Pipeline, Tokenizer, family::serve_config};
 use hunch_core::family::{Family, Limits, Prompt, SpecialTokens, Template, Tokenizer as _};
 use hunch_core::pass::Pass;
 use hunch_core::request::Request;
@@ -14,12 +14,12 @@ const REQUEST: &str = r#"{"state": {"text": "Charged twice.", "amount": 49.5}, "
     "team": {"type": "choice", "instructions": "Which team?", "criteria": {"tech": "Bugs", "billing": "Payments"}},
     "urgency": {"type": "score", "instructions": "How urgent?", "criteria": ["Low", "High"]},
     "refund": {"type": "noul", "instructions": "Is a refund due?"}}}"#;
-const LIGHTNING_SYSTEM: &str = "You are a decision engine. You read a record and answer one question about it by \
+pub const LIGHTNING_SYSTEM: &str = "You are a decision engine. You read a record and answer one question about it by \
     choosing exactly one option. Reply with a single letter.";
 const THOUGHT: &str = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n";
 
-/// With the file's own pattern, and Intern-Decision's marker.
-static QWEN35: LazyLock<Option<Tokenizer>> = LazyLock::new(|| {
+/// Qwen3.5's tokenizer, with the file's own pattern, and Intern-Decision's marker.
+pub static QWEN35: LazyLock<Option<Tokenizer>> = LazyLock::new(|| {
     let unpacked = Command::new("xz").arg("-dc").arg(reference_data("d3/tokenizer.json.xz")?).output();
     let mut file: Value = serde_json::from_slice(&unpacked.expect("xz is needed").stdout).unwrap();
     file["added_tokens"].as_array_mut().unwrap().push(json!({"id": 248_077, "content": "<decision>"}));
@@ -27,7 +27,8 @@ static QWEN35: LazyLock<Option<Tokenizer>> = LazyLock::new(|| {
 });
 
 static LIGHTNING: LazyLock<Family> = LazyLock::new(|| {
-    let (dir, labels) = (tempfile::tempdir().unwrap(), ["A", "B"]);
+    let dir = tempfile::tempdir().unwrap();
+    let labels = ["A", "B"];
     let file = json!({"labels": labels, "temperature": 0.8, "prompt": {"system": LIGHTNING_SYSTEM}});
     std::fs::write(dir.path().join(serve_config::FILE), file.to_string()).unwrap();
     serve_config::read(dir.path(), 262_144).unwrap()
@@ -62,7 +63,7 @@ fn lightning_text(state: &str, question: &str) -> String {
 #[test]
 fn intern_decision() {
     let Some(tokenizer) = &*QWEN35 else { return };
-    let pass = ask(&Family::intern(1.0, 8192), tokenizer, REQUEST, SpecialTokens::Text).passes.remove(0);
+    let pass = ask(&Family::intern(1.0, 8192), tokenizer, REQUEST, SpecialTokens::Text).passes.first().unwrap();
     let text = intern_text(
         "{\n  \"text\": \"Charged twice.\",\n  \"amount\": 49.5\n}",
         "team: Which team?\n    A = tech: Bugs\n    B = billing: Payments\nurgency: How urgent?\n    A = 0: Low\n    B = 1: High\n\
@@ -89,8 +90,8 @@ fn h2o_lightning() {
         (2, 86, "How urgent?\noptions:\nA) 0: Low\nB) 1: High"),
         (3, 90, "Is a refund due?\noptions:\nA) true: the statement holds\nB) false: it does not"),
     ] {
-        let (tokens, text) =
-            (whole(&prompt.passes[0], segment), lightning_text(r#"{"text":"Charged twice.","amount":49.5}"#, question));
+        let tokens = whole(&prompt.passes.first().unwrap(), segment);
+        let text = lightning_text(r#"{"text":"Charged twice.","amount":49.5}"#, question);
         assert_eq!((tokens.len(), &tokens), (length, &ultra.tokenizer.encode(&text, SpecialTokens::Parse).unwrap()));
         assert!(tokens.ends_with(&[248_046, 198, 248_045, 74_455, 198, 248_068, 271, 248_069, 271, 15_666, 25]));
     }
@@ -116,7 +117,8 @@ fn clef_and_tern() {
             [[71..74, 85..95, 101..112], [129..132, 143..153, 159..169], [186..191, 202..220, 226..244]],
         ),
     ] {
-        let pass = ask(&Family::joint(template, 16_384), tokenizer, REQUEST, SpecialTokens::Text).passes.remove(0);
+        let pass =
+            ask(&Family::joint(template, 16_384), tokenizer, REQUEST, SpecialTokens::Text).passes.first().unwrap();
         let spans = pass.fields().map(|field| [std::slice::from_ref(&field.question), &field.options].concat());
         assert_eq!((pass.tokens().len(), spans.collect::<Vec<_>>()), (length, expected.map(Vec::from).into()));
         let ending = tokenizer.encode(&format!("\n{THOUGHT}JOINT SCHEMA DECISIONS:"), SpecialTokens::Parse).unwrap();
@@ -137,13 +139,14 @@ proptest! {
         let question = json!({"type": "choice", "instructions": instructions, "criteria": {"k": option}});
         let body = json!({"state": state, "questions": {&name: question}}).to_string();
 
-        let (lines, reply) = (format!("{name}: {instructions}\n    A = k: {option}"), format!("    {}: \"<decision>\"", json!(name)));
+        let lines = format!("{name}: {instructions}\n    A = k: {option}");
+        let reply = format!("    {}: \"<decision>\"", json!(name));
         let expected = qwen35.encode(&intern_text(&json!(state).to_string(), &lines, &reply), SpecialTokens::Parse)?;
-        prop_assert_eq!(whole(&ask(&Family::intern(1.0, 8192), qwen35, &body, SpecialTokens::Parse).passes[0], 1), expected);
+        prop_assert_eq!(whole(&ask(&Family::intern(1.0, 8192), qwen35, &body, SpecialTokens::Parse).passes.first().unwrap(), 1), expected);
 
         let asked = Some(instructions.trim_start()).filter(|text| !text.is_empty()).unwrap_or("Answer the question below.");
         let text = lightning_text(&state, &format!("{asked}\noptions:\nA) k: {option}"));
         let expected = ultra.tokenizer.encode(&text, SpecialTokens::Parse)?;
-        prop_assert_eq!(whole(&ask(&LIGHTNING, &ultra.tokenizer, &body, SpecialTokens::Parse).passes[0], 1), expected);
+        prop_assert_eq!(whole(&ask(&LIGHTNING, &ultra.tokenizer, &body, SpecialTokens::Parse).passes.first().unwrap(), 1), expected);
     }
 }

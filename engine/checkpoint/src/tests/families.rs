@@ -2,9 +2,7 @@
 
 use super::fixture::{Entry, Folder, bf16};
 use crate::{Checkpoint, Tokenizer, joint};
-use hunch_core::family::{
-    AttentionMode, Calibration, FamilyName, SpecialTokens, Temperatures, Template, Tokenizer as _,
-};
+use hunch_core::family::{AttentionMode, FamilyName, SpecialTokens, Temperatures, Template, Tokenizer as _};
 use hunch_core::joint::Sizes;
 use hunch_core::model::Head;
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -30,7 +28,7 @@ fn intern() -> Folder {
     folder
 }
 
-/// Its vocabulary gains " A", " B" and "12", and its added tokens move up.
+/// An H2O-Lightning folder. Its vocabulary gains " A", " B" and "12", and its added tokens move up.
 fn lightning() -> Folder {
     let mut folder = chat();
     for (token, id) in [("ĠA", 257), ("ĠB", 258), ("12", 259)] {
@@ -67,7 +65,9 @@ fn tern() -> Folder {
 
 fn open(folder: &Folder, texts: &[(&str, &str)], name: Option<FamilyName>) -> Result<Checkpoint, String> {
     let dir = folder.write();
-    texts.iter().for_each(|(file, text)| std::fs::write(dir.path().join(file), text).unwrap());
+    for (file, text) in texts.iter() {
+        std::fs::write(dir.path().join(file), text).unwrap();
+    }
     let opened = Checkpoint::begin(dir.path(), name).and_then(|opening| opening.finish());
     opened.map(|(checkpoint, _)| checkpoint).map_err(|error| format!("{error:#}"))
 }
@@ -100,13 +100,43 @@ fn the_files_tell_the_family_and_the_flag_overrides_them() {
 }
 
 #[test]
+fn the_embedding_is_tied_at_either_level_and_the_weights_settle_a_disagreement() {
+    // The first value of the head, which is that of the embedding or the 0.375 of `lm_head`.
+    let first_value = |outer: Option<bool>, inner: Option<bool>, has_head: bool| {
+        let mut folder = chat();
+        folder.set("config.json/tie_word_embeddings", outer.into());
+        folder.set("config.json/text_config/tie_word_embeddings", inner.into());
+        folder.tensor("embed_tokens.weight").pattern = bf16(0.25).into();
+        folder.tensor("lm_head.weight").pattern = bf16(0.375).into();
+        folder.tensors.retain(|name, _| has_head || name != "lm_head.weight");
+        folder.reindex();
+        let Head::Codes(rows) = open(&folder, &[], None).ok()?.model.head else { panic!("it has no joint head") };
+        Some(rows[0])
+    };
+    let yes = Some(true);
+    let no = Some(false);
+    for (outer, inner, with_head, without) in [
+        (yes, None, 0.25, Some(0.25)),
+        (None, yes, 0.25, Some(0.25)),
+        (no, None, 0.375, None),
+        (None, None, 0.375, None),
+        (yes, no, 0.375, Some(0.25)),
+        (no, yes, 0.375, Some(0.25)),
+    ] {
+        let found = [true, false].map(|has_head| first_value(outer, inner, has_head));
+        assert_eq!(found, [Some(with_head), without], "{outer:?}, {inner:?}");
+    }
+}
+
+#[test]
 fn a_folder_that_is_not_wholly_of_one_family_is_refused_with_the_cause() {
     let without = |mut folder: Folder, file: &str| {
         folder.json.remove(file);
         folder.tensors.retain(|_, entry| entry.file != file);
         folder
     };
-    let (shim, script) = (("h2o_lightning_shim.py", ""), ("inference.py", "DEFAULT_TEMPERATURE = load()"));
+    let shim = ("h2o_lightning_shim.py", "");
+    let script = ("inference.py", "DEFAULT_TEMPERATURE = load()");
     for (folder, texts, flag, words) in [
         (intern(), &[][..], None, "inference.py is missing"),
         (intern(), &[script], None, "inference.py: `DEFAULT_TEMPERATURE = load()`"),
@@ -115,16 +145,11 @@ fn a_folder_that_is_not_wholly_of_one_family_is_refused_with_the_cause() {
         (without(clef(), "joint_head_config.json"), &[], None, "joint_head_config.json is missing"),
         (without(clef(), "joint_head.safetensors"), &[], None, "joint_head.safetensors is missing"),
         (without(tern(), "clef_head.safetensors"), &[], None, "clef_head.safetensors is missing"),
-        (
-            clef(),
-            &[shim],
-            None,
-            "of the h2o-lightning family, but joint_head_config.json of clef. Choose one with --family",
-        ),
+        (clef(), &[shim], None, "of the h2o-lightning family, but joint_head_config.json of clef"),
         (chat(), &[INFERENCE], Some(FamilyName::Intern), "no added token <decision>"),
         (chat(), &[], Some(FamilyName::D3), "decision_config.json is missing"),
         (chat(), &[], Some(FamilyName::Tern), "config.json has no `clef_head`"),
-        (Folder::llama(), &[], Some(FamilyName::Clef), "--family on a Llama backbone"),
+        (Folder::llama(), &[], Some(FamilyName::Clef), "the family that was named on a Llama backbone"),
     ] {
         let error = open(&folder, texts, flag).err().unwrap_or_else(|| panic!("it loaded; expected {words}"));
         assert!(error.contains(words), "{error}");
@@ -146,8 +171,11 @@ fn lightning_takes_its_settings_from_its_file_and_splits_as_qwen2() {
     };
     let mut folder = lightning();
     let early = open(&folder, &[], None).unwrap();
-    let causal = Calibration { temperatures: Temperatures { noul: 0.8, choice: 0.8, score: 0.8 }, noul_floor: 0.801 };
-    assert_eq!((head_tokens(&early), early.family.calibration(AttentionMode::Causal)), (vec![258, 257], causal));
+    let causal = Temperatures { noul: 0.8, choice: 0.8, score: 0.8 };
+    assert_eq!(
+        (head_tokens(&early), early.family.temperatures_by_type(AttentionMode::Causal)),
+        (vec![258, 257], causal)
+    );
     assert_eq!(settings(&early), (AttentionMode::Causal, None, Some(32_000)));
     let digits = |tokenizer: &Tokenizer| tokenizer.encode("12", SpecialTokens::Text).unwrap().len();
     assert_eq!(
@@ -161,13 +189,13 @@ fn lightning_takes_its_settings_from_its_file_and_splits_as_qwen2() {
         (AttentionMode::Full, Some(causal), None)
     );
     let temperature = json!({"choice": 0.75, "noul": 2, "score": 0.65});
-    folder.set("serve_config.json/two_way", json!({"default": "one-way", "temperature": temperature, "noul_floor": 0}));
+    folder.set("serve_config.json/two_way", json!({"default": "one-way", "temperature": temperature}));
     folder.set("serve_config.json/prompt/max_state_tokens", 99.into());
-    let two_way = Calibration { temperatures: Temperatures { noul: 2.0, choice: 0.75, score: 0.65 }, noul_floor: 0.0 };
+    let two_way = Temperatures { noul: 2.0, choice: 0.75, score: 0.65 };
     assert_eq!(settings(&open(&folder, &[], None).unwrap()), (AttentionMode::Causal, Some(two_way), Some(99)));
 }
 
-const WRONG_SETTINGS: [(&str, &str, &str); 16] = [
+const WRONG_SETTINGS: [(&str, &str, &str); 14] = [
     ("labels", "null", "`labels` is missing"),
     ("labels", r#"["A", "C"]"#, "\" C\" must be one token"),
     ("labels", r#"["A", "A"]"#, "the same token"),
@@ -176,10 +204,8 @@ const WRONG_SETTINGS: [(&str, &str, &str); 16] = [
     ("temperature", "21", "0.05 to 20"),
     ("temperature", r#"{"noul": 1, "choice": 1}"#, "exactly"),
     ("temperature", r#"{"noul": 1, "choice": 1, "box": 1}"#, "`score` is missing"),
-    ("noul_floor", "0.5", "`noul_floor` is 0.5"),
     ("two_way", "true", "must be an object"),
     ("two_way/default", r#""prefix_bidir""#, "`two_way`: `default`"),
-    ("two_way/noul_floor", "1", "`two_way`: `noul_floor`"),
     ("prompt/layout", r#""json""#, "`prompt`: `layout`"),
     ("prompt/chat_template", "false", "`chat_template`"),
     ("prompt/state_compact", "false", "`state_compact`"),
@@ -207,8 +233,8 @@ proptest! {
         let mut folder = lightning();
         folder.set(&format!("serve_config.json/{path}"), serde_json::from_str::<Value>(&value)?);
         if let Ok(Checkpoint { family, model, .. }) = open(&folder, &[], None) {
-            let Calibration { temperatures, noul_floor } = family.calibration(family.attention);
-            prop_assert!(temperatures.noul > 0.0 && (0.0..1.0).contains(&noul_floor) && model.codes() == family.codes.len());
+            let temperatures = family.temperatures_by_type(family.attention);
+            prop_assert!(temperatures.noul > 0.0 && model.codes() == family.codes.len());
         }
     }
 }

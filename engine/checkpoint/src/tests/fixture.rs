@@ -43,8 +43,11 @@ pub fn bf16(value: f32) -> [u8; 2] {
 /// The text tensors of a Qwen3.5 or Llama config, without their prefix.
 pub fn shapes(text: &Value) -> Vec<(String, Vec<usize>)> {
     let size = |key: &str| text[key].as_u64().unwrap() as usize;
-    let (d, f, head) = (size("hidden_size"), size("intermediate_size"), size("head_dim"));
-    let (queries, keys) = (size("num_attention_heads") * head, size("num_key_value_heads") * head);
+    let d = size("hidden_size");
+    let f = size("intermediate_size");
+    let head = size("head_dim");
+    let queries = size("num_attention_heads") * head;
+    let keys = size("num_key_value_heads") * head;
     let is_qwen = text["model_type"] != "llama";
     let mut all = vec![("embed_tokens.weight".into(), vec![size("vocab_size"), d]), ("norm.weight".into(), vec![d])];
     for layer in 0..size("num_hidden_layers") {
@@ -127,7 +130,9 @@ impl Folder {
         });
         folder.json.insert("decision_config.json".into(), decision);
 
-        folder.tensors.values_mut().for_each(|entry| entry.file = "one.safetensors".into());
+        for entry in folder.tensors.values_mut() {
+            entry.file = "one.safetensors".into();
+        }
         let mut put = |name: &str, dtype, shape: &[usize], pattern: &[u8]| {
             let entry = Entry::new("two.safetensors", dtype, shape, pattern);
             folder.tensors.insert(format!("language_model.layers.{name}"), entry);
@@ -167,10 +172,16 @@ impl Folder {
 
     pub fn write(&self) -> tempfile::TempDir {
         let dir = tempfile::tempdir().unwrap();
-        self.json.iter().for_each(|(name, value)| fs::write(dir.path().join(name), value.to_string()).unwrap());
+        for (name, value) in self.json.iter() {
+            fs::write(dir.path().join(name), value.to_string()).unwrap();
+        }
         let mut files: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-        self.tensors.iter().for_each(|(name, entry)| files.entry(&entry.file).or_default().push((name, entry)));
-        files.iter().for_each(|(file, tensors)| write_safetensors(&dir.path().join(file), tensors));
+        for (name, entry) in self.tensors.iter() {
+            files.entry(&entry.file).or_default().push((name, entry));
+        }
+        for (file, tensors) in files.iter() {
+            write_safetensors(&dir.path().join(file), tensors);
+        }
         dir
     }
 

@@ -45,6 +45,8 @@ fn unchecked(text: &str) -> Request {
         attention_mode: Value::Null,
         api: Default::default(),
         model: None,
+        images: Default::default(),
+        ignored_fields: Vec::new(),
         state: body.take("state"),
         knowledge,
         questions: questions.into_iter().map(question).collect(),
@@ -53,7 +55,7 @@ fn unchecked(text: &str) -> Request {
 
 /// The tokens that each read row is the last of.
 fn whole_prompts(prompt: &Prompt) -> Vec<Vec<u32>> {
-    let [pass] = &prompt.passes[..] else { panic!("{} passes", prompt.passes.len()) };
+    let [pass] = &Vec::from_iter(prompt.passes.iter())[..] else { panic!("{} passes", prompt.passes.len()) };
     let of_read = |row: &usize| {
         let segment = pass.segments().iter().position(|segment| segment.rows.end == row + 1).unwrap();
         pass.lineage(segment).iter().flat_map(|segment| pass.tokens()[segment.rows.clone()].to_vec()).collect()
@@ -82,7 +84,8 @@ fn every_text_golden_matches() {
         ..
     } in goldens
     {
-        let (family, request) = (if layout == "plain" { &turbo } else { &ultra.family }, unchecked(&request_json));
+        let family = if layout == "plain" { &turbo } else { &ultra.family };
+        let request = unchecked(&request_json);
         let limits = Limits::new(family, None).unwrap();
         let ask = |family: &Family, mode| family.prompt(&request, &ultra.tokenizer, mode, limits).unwrap();
         let expected: Vec<_> = prompts.into_iter().map(|prompt| prompt.token_ids).collect();
@@ -90,7 +93,8 @@ fn every_text_golden_matches() {
         let prompt = ask(family, SpecialTokens::Parse);
         assert_eq!(whole_prompts(&prompt), expected, "{id}");
         // The goldens were recorded with no pack, whose rows are the start of their state block.
-        let state = &prompt.passes[0].segments()[usize::from(request.knowledge.is_some())];
+        let pass = prompt.passes.first().unwrap();
+        let state = &pass.segments()[usize::from(request.knowledge.is_some())];
         let pack_tokens = if id == "gen/knowledge" { 46 } else { 0 };
         assert_eq!(state.rows, pack_tokens..state_block_tokens, "{id}");
         assert_eq!((prompt.input_tokens, prompt.temperature), (input_tokens, temperature), "{id}");
@@ -143,7 +147,8 @@ proptest! {
     #[test]
     fn tokenizing_in_pieces_gives_the_whole_prompts_tokens(state in EDGY, instructions in EDGY, option in EDGY) {
         let Some(ultra) = &*ULTRA else { return Ok(()) };
-        let (family, tokenizer) = (&ultra.family, &ultra.tokenizer);
+        let family = &ultra.family;
+        let tokenizer = &ultra.tokenizer;
         let question = serde_json::json!({"type": "choice", "instructions": instructions, "criteria": {&option: null}});
         let request = unchecked(&serde_json::json!({"state": state, "questions": {"q": question}}).to_string());
         let prompt = family.prompt(&request, tokenizer, SpecialTokens::Parse, Limits::new(family, None)?)?;

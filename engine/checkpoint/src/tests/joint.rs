@@ -10,13 +10,14 @@ use serde_json::{Value, json};
 
 const SMALL: Sizes = Sizes { hidden: 12, width: 8, evidence_layers: 2, field_layers: 2, heads: 2, feedforward: 16 };
 
-/// From the tensors of [`SMALL`], in which every value is 5.
+/// Reads a head from the tensors of [`SMALL`], in which every value is 5.
 fn read(config: &Value) -> Result<Joint, String> {
     let stored = joint::tensors(SMALL).into_iter().map(|(name, shape)| {
         let bytes = 5f32.to_le_bytes().repeat(shape.iter().product()).into();
         (format!("pooler.head.{name}"), Stored { file: "head".into(), dtype: Dtype::F32, shape, bytes })
     });
-    let (values, block_scales) = (vec![0; 24].into(), Vec::new().into());
+    let values = vec![0; 24].into();
+    let block_scales = Vec::new().into();
     let lm_head =
         Tensor { name: "lm_head".into(), rows: 1, columns: 12, format: Format::Bf16, values, block_scales, scale: 1.0 };
     joint::read(config, &Tensors::new("head", stored), "pooler.head.", lm_head).map_err(|error| format!("{error:#}"))

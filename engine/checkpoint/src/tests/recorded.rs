@@ -2,7 +2,7 @@
 
 use super::fixture::{Entry, Folder, INDEX, shapes};
 use super::reference::reference_data;
-use crate::{Checkpoint, LayerKind, Tensors, config::Config, decision::Decision};
+use crate::{Checkpoint, LayerKind, Tensors, config::Config, family::decision::Decision};
 use hunch_core::family::{AttentionMode, Family, Template};
 use hunch_core::formats::Format;
 use hunch_core::model::{Geometry, Mixer};
@@ -19,7 +19,8 @@ pub static ULTRA: LazyLock<Option<Checkpoint>> = LazyLock::new(|| {
     let mut folder = Folder::default();
     for line in fs::read_to_string(data.join("tensors.tsv")).unwrap().lines().skip(1) {
         let [name, dtype, shape, shard] = line.split('\t').collect::<Vec<_>>()[..] else { panic!("{line}") };
-        let (file, shape) = (format!("model-0000{shard}-of-00003.safetensors"), serde_json::from_str::<Vec<_>>(shape));
+        let file = format!("model-0000{shard}-of-00003.safetensors");
+        let shape = serde_json::from_str::<Vec<_>>(shape);
         folder.tensors.insert(name.into(), Entry::new(&file, dtype, &shape.unwrap(), &[]));
     }
     folder.tensors.insert("weight".into(), Entry::new("readout.safetensors", "F32", &[255, 5120], &[]));
@@ -40,7 +41,7 @@ pub fn family(data: &Path, model: &str, geometry_of: &str) -> Family {
 
 #[test]
 fn d3_ultra_nvfp4_loads() {
-    let Some(Checkpoint { model, family, synthetic, tokenizer }) = &*ULTRA else { return };
+    let Some(Checkpoint { model, family, synthetic, tokenizer, .. }) = &*ULTRA else { return };
     let expected = Geometry {
         hidden: 5120,
         intermediate: 17408,

@@ -2,17 +2,19 @@
 //!
 //! A Qwen3.5 is asked zero-shot. A Llama is a demo of the plumbing: it lets a small trained model run.
 
-use super::{AttentionMode, Family, SpecialTokens, TemperatureTable, Template, Tokenizer};
+use super::{Facts, Family, SpecialTokens, Template, Tokenizer, d3};
 use crate::request::MAX_CHOICE_OPTIONS;
 use alloc::{format, string::String, vec::Vec};
 
-/// With no thought in it.
+pub(super) const FACTS: Facts = Facts { system: d3::SYSTEM, asks_one_level: false, ..Facts::new("chat", d3::blocks) };
+
+/// The end of the user's turn and the start of the reply, with no thought in it.
 pub(super) const CLOSING: &str = "<|im_end|>\n<|im_start|>assistant\n";
 
 impl Family {
+    /// A chat model that is a demo of the plumbing.
     pub fn chat(codes: Vec<String>, context_tokens: usize) -> Self {
-        let temperature = TemperatureTable::constant(1.0);
-        Self { template: Template::Chat, attention: AttentionMode::Causal, codes, temperature, context_tokens }
+        Self::new(Template::Chat, codes, context_tokens)
     }
 }
 

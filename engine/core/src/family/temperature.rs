@@ -2,6 +2,10 @@
 
 use crate::request::Kind;
 use alloc::vec::Vec;
+use core::ops::RangeInclusive;
+
+/// The temperatures that a user may set in place of a checkpoint's.
+pub const TEMPERATURES: RangeInclusive<f64> = 1e-6..=1e6;
 
 /// The model's own temperature, which can depend on how many questions it is asked at once.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +42,7 @@ impl Temperatures {
             Kind::Noul(_) => self.noul,
             Kind::Choice(_) => self.choice,
             Kind::Score(_) => self.score,
+            Kind::Box => 1.0,
         }
     }
 }

@@ -6,24 +6,30 @@
 use super::tokens::Blocks;
 use super::{Limits, SpecialTokens, Tokenizer};
 use crate::Error;
+use crate::image::{IMAGE_TOKENS, Image, PlacedImage};
 use crate::json::Value;
 use crate::refusal::Refusal;
-use crate::request::{Question, Request};
-use alloc::{format, vec::Vec};
+use crate::request::{Piece, Question, Request};
+use alloc::{format, string::String, sync::Arc, vec::Vec};
 
 pub(super) const SYSTEM_ROLE: &str = "system\n";
 pub(super) const USER_ROLE: &str = "user\n";
 pub(super) const TURN_END: &str = "<|im_end|>\n";
-/// From the end of the user's turn to the end of an empty thought.
+/// The text from the end of the user's turn to the end of an empty thought.
 pub(super) const THOUGHT: &str = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>";
 pub(super) const CLOSING: &str = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n";
 const TURN_START: &str = "<|im_start|>";
 
+/// Turns a prompt's texts into tokens, and blames a failure on the part of the request that it came from.
 #[derive(Clone, Copy)]
 pub(super) struct Writer<'a> {
     pub tokenizer: &'a dyn Tokenizer,
     pub special_tokens: SpecialTokens,
     pub limits: Limits,
+    /// An image for each of the request's files.
+    pub images: &'a [Arc<Image>],
+    /// The request is only counted, so it is tokenized even if it is far too long.
+    pub is_counting: bool,
 }
 
 fn unspellable(path: &[Value], error: Error) -> Refusal {
@@ -34,8 +40,13 @@ pub(super) fn path(question: &Question) -> [Value; 2] {
     ["questions".into(), question.name.as_str().into()]
 }
 
+/// The images that go before a request's state.
+pub(super) fn front_images(request: &Request) -> Vec<Piece<'static>> {
+    request.images.front.iter().copied().map(Piece::Image).collect()
+}
+
 impl Writer<'_> {
-    /// For the template's own text alone.
+    /// Encodes the template's own text, whose added tokens are parsed. No text of a request goes through it.
     pub fn control(self, text: &str) -> Result<Vec<u32>, Refusal> {
         Ok(self.tokenizer.encode(text, SpecialTokens::Parse)?)
     }
@@ -48,7 +59,39 @@ impl Writer<'_> {
         self.tokenizer.encode(text, self.special_tokens).map_err(|error| unspellable(&path(question), error))
     }
 
-    /// Without the token that ends it. With nothing to say there is no turn.
+    /// Appends texts and images to `tokens`, and returns where the images are. Texts that meet are encoded as one.
+    ///
+    /// An image is known by its place, and never by its tokens, which a text could spell too.
+    pub fn append(
+        self,
+        tokens: &mut Vec<u32>,
+        pieces: &[Piece],
+        encode: impl Fn(&str) -> Result<Vec<u32>, Refusal>,
+    ) -> Result<Vec<PlacedImage>, Refusal> {
+        let mut placed = Vec::new();
+        let mut text = String::new();
+        for piece in pieces {
+            match *piece {
+                Piece::Text(more) => text += more,
+                Piece::Image(file) => {
+                    tokens.extend(encode(&core::mem::take(&mut text))?);
+                    let [start, pad, end] = self.control(&IMAGE_TOKENS.concat())?[..] else {
+                        return Err(Error("the tokenizer lacks the added tokens of an image".into()).into());
+                    };
+                    let image = self.images[file].clone();
+                    tokens.push(start);
+                    let offset = tokens.len();
+                    tokens.resize(offset + image.rows(), pad);
+                    tokens.push(end);
+                    placed.push(PlacedImage { offset, image });
+                }
+            }
+        }
+        tokens.extend(encode(&text)?);
+        Ok(placed)
+    }
+
+    /// The system turn, without the token that ends it. With nothing to say there is no turn.
     pub fn system_turn(self, system: &str, knowledge: Option<&str>) -> Result<Vec<u32>, Refusal> {
         let text = match (system, knowledge) {
             ("", None) => return Ok(Vec::new()),
@@ -60,12 +103,23 @@ impl Writer<'_> {
         Ok([self.control(TURN_START)?, text].concat())
     }
 
-    /// The system turn and the start of the user's, all of it the state block.
-    pub fn open(self, system: &str, request: &Request, user: &str) -> Result<Blocks, Refusal> {
+    /// The system turn and the start of the user's, all of it the state block. `user` holds `state`, and the
+    /// front images.
+    pub fn open(self, system: &str, request: &Request, state: &str, user: &[Piece]) -> Result<Blocks, Refusal> {
         let mut opening = self.system_turn(system, request.knowledge.as_deref())?;
-        let knowledge_tokens = if request.knowledge.is_some() { opening.len() } else { 0 };
+        let system_tokens = opening.len();
+        let knowledge_tokens = if request.knowledge.is_some() { system_tokens } else { 0 };
         opening.extend(self.control(&[if opening.is_empty() { "" } else { TURN_END }, TURN_START].concat())?);
-        opening.extend(self.state(&[USER_ROLE, user].concat())?);
-        Ok(Blocks { state_tokens: opening.len(), opening, knowledge_tokens, ..Blocks::default() })
+        let images = self.append(&mut opening, &[&[Piece::Text(USER_ROLE)], user].concat(), |text| self.state(text))?;
+        let state_tokens = opening.len();
+        Ok(Blocks {
+            opening,
+            images,
+            state_tokens,
+            knowledge_tokens,
+            system_tokens,
+            state_text: state.into(),
+            ..Blocks::default()
+        })
     }
 }

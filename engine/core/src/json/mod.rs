@@ -10,7 +10,7 @@ use alloc::borrow::Cow;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
-/// Displays as `json.dumps(value, ensure_ascii=False)`.
+/// A JSON value. It displays as `json.dumps(value, ensure_ascii=False)`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Value {
     #[default]
@@ -20,7 +20,7 @@ pub enum Value {
     Number(String),
     String(String),
     Array(Vec<Value>),
-    /// In the order written, each key once.
+    /// The fields in the order written, each key once.
     Object(Vec<(String, Value)>),
 }
 
@@ -34,10 +34,14 @@ impl Value {
         fields.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Value> {
+        let Value::Object(fields) = self else { return None };
+        fields.iter_mut().find(|(name, _)| name == key).map(|(_, value)| value)
+    }
+
     /// Moves a field's value out. An absent field is null.
     pub fn take(&mut self, key: &str) -> Value {
-        let Value::Object(fields) = self else { return Value::Null };
-        fields.iter_mut().find(|(name, _)| name == key).map(|(_, value)| core::mem::take(value)).unwrap_or_default()
+        self.get_mut(key).map(core::mem::take).unwrap_or_default()
     }
 
     pub fn as_str(&self) -> Option<&str> {

@@ -10,10 +10,11 @@ const MAX_DEPTH: usize = 128;
 /// any model reads.
 const MAX_VALUES: usize = 1 << 20;
 
+/// Why a text is not JSON, and where.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ParseError {
     pub cause: String,
-    /// Both count from 1; columns are characters.
+    /// The line of the fault. Lines and columns count from 1, and columns are characters.
     pub line: usize,
     pub column: usize,
     /// The fault is not confined to this text: it stops inside a value, or is in another encoding.
@@ -43,7 +44,8 @@ pub fn parse(bytes: &[u8]) -> Result<Value, ParseError> {
 /// Reads values that follow one another, each with the line that it starts on. An array stands for its elements.
 pub fn parse_records(bytes: &[u8]) -> Result<Vec<(usize, Value)>, ParseError> {
     let mut parser = Parser::new(bytes)?;
-    let (mut line, mut counted) = (1, 0);
+    let mut line = 1;
+    let mut counted = 0;
     let mut record = |parser: &mut Parser| {
         parser.next_token();
         line += parser.text[counted..parser.at].matches('\n').count();
@@ -74,7 +76,7 @@ fn error_at(bytes: &[u8], at: usize, cause: String) -> ParseError {
 
 struct Parser<'a> {
     text: &'a str,
-    /// Always on a character boundary.
+    /// The next byte to read, which is always on a character boundary.
     at: usize,
     values: usize,
 }
@@ -153,7 +155,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// From an opening bracket to its `close`.
+    /// Reads from an opening bracket to its `close`.
     fn members<T>(
         &mut self,
         close: &str,
@@ -226,7 +228,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// After the backslash.
+    /// Reads an escape, from after its backslash.
     fn escape(&mut self) -> Result<char, ParseError> {
         let character = match self.peek() {
             Some(byte @ (b'"' | b'\\' | b'/')) => char::from(byte),
@@ -242,7 +244,7 @@ impl<'a> Parser<'a> {
         Ok(character)
     }
 
-    /// From the `u` of an escape, taking the next escape too if the two are a surrogate pair.
+    /// Reads from the `u` of an escape, taking the next escape too if the two are a surrogate pair.
     fn code_point(&mut self) -> Result<char, ParseError> {
         self.at += 1;
         let mut code = self.code_unit()?;
@@ -272,7 +274,8 @@ fn merge_repeats(mut fields: Vec<(String, Value)>) -> Vec<(String, Value)> {
     by_key.sort_by_key(|&index| &fields[index].0);
     let mut kept = alloc::vec![true; fields.len()];
     for pair in by_key.windows(2).rev() {
-        let (earlier, later) = (pair[0], pair[1]);
+        let earlier = pair[0];
+        let later = pair[1];
         if fields[earlier].0 == fields[later].0 {
             fields.swap(earlier, later);
             kept[later] = false;

@@ -12,6 +12,7 @@ pub(crate) struct Spelling {
     pub sorts_keys: bool,
 }
 
+/// Where written JSON has spaces and line breaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Layout {
     /// One line, with a space after each comma and colon.
@@ -22,6 +23,7 @@ pub(crate) enum Layout {
     Indented(usize),
 }
 
+/// Whose spelling of strings and constants a value is written in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Notation {
     #[default]
@@ -79,7 +81,8 @@ impl Spelled<'_> {
         [open, close]: [&str; 2],
         members: impl ExactSizeIterator<Item = (Option<&'a str>, &'a Value)>,
     ) -> Result {
-        let (layout, is_empty) = (self.spelling.layout, members.len() == 0);
+        let layout = self.spelling.layout;
+        let is_empty = members.len() == 0;
         let new_line = |f: &mut Formatter<'_>, level: usize| match layout {
             Layout::Indented(spaces) if !is_empty => write!(f, "\n{:1$}", "", spaces * level),
             _ => Ok(()),

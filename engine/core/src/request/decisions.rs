@@ -2,14 +2,14 @@
 
 use super::faults::Step::{self, Field, Index};
 use super::faults::{Faults, must_be};
-use super::{Api, Echo, Kind, MAX_CHOICE_OPTIONS, MAX_SCORE_LEVELS, Question, Request, check_depth};
+use super::{Api, Echo, Kind, MAX_CHOICE_OPTIONS, MAX_QUESTIONS, MAX_SCORE_LEVELS, Question, Request, check_depth};
+use super::{Reader, Upload};
 use crate::json::Value;
 use crate::refusal::Refusal;
 use alloc::collections::BTreeSet;
 use alloc::string::{String, ToString};
 use alloc::{format, vec::Vec};
 
-pub const MAX_DECISIONS: usize = 400;
 /// The array of parts and the part, around an `input_json`'s data. An array of messages adds two more.
 const PART_LEVELS: usize = 2;
 
@@ -21,30 +21,25 @@ pub(super) fn is_meant(body: &Value) -> bool {
     }
 }
 
-pub(super) fn read(mut body: Value, names: &[String]) -> Result<Request, Refusal> {
+pub(super) fn read(mut body: Value, uploads: Vec<Upload>, reader: Reader) -> Result<Request, Refusal> {
     let listed = if let Some(Value::Array(questions)) = body.get("questions") { &questions[..] } else { &[] };
     listed.iter().try_for_each(|question| check_depth(question, "instructions", PART_LEVELS))?;
     check_depth(&body, "input", 2 + PART_LEVELS)?;
-    let mut faults = Faults::default();
-    let model = faults.model(&mut body, names);
+    let (images, mut faults) = reader.take_images(&mut body, "input", uploads);
+    let model = faults.model(&mut body, reader.names);
     let state = faults.required(&mut body, &[Field("input")]).map(|input| faults.input(input)).unwrap_or_default();
     if body.take("state") != Value::Null {
         faults.add(&[Field("state")], "value_error", "With an array of questions, send the state as `input`.");
     }
     let (knowledge, knowledge_name) = faults.knowledge(&mut body);
-    let listed = faults.objects(&mut body, &[Field("questions")], 1..=MAX_DECISIONS);
+    let listed = faults.objects(&mut body, &[Field("questions")], 1..=MAX_QUESTIONS);
     let (questions, echoes): (Vec<_>, _) =
         listed.into_iter().filter_map(|(index, question)| faults.decision(index, question)).unzip();
-    faults.attachments(&mut body);
-    faults.finish().map(|()| Request {
-        model,
-        state,
-        knowledge,
-        knowledge_name,
-        attention_mode: body.take("attention_mode"),
-        api: Api::Decisions(echoes),
-        questions,
-    })
+    let attention_mode = body.take("attention_mode");
+    faults.unread_in_body(&body, knowledge.is_some() || knowledge_name.is_some());
+    let ignored_fields = faults.finish()?;
+    let api = Api::Decisions(echoes);
+    Ok(Request { model, state, knowledge, knowledge_name, attention_mode, api, questions, images, ignored_fields })
 }
 
 fn under<'a>(path: &[Step<'a>], steps: &[Step<'a>]) -> Vec<Step<'a>> {
@@ -94,7 +89,10 @@ impl Faults {
     fn input(&mut self, input: Value) -> Value {
         let path = [Field("input")];
         let items = match input {
-            Value::String(_) => return input,
+            Value::String(_) => {
+                self.text_only(&path, &input);
+                return input;
+            }
             Value::Array(items) => items,
             other => {
                 self.add(&path, "state_type", &must_be("`input`", "a string or an array of messages", &other));
@@ -137,6 +135,7 @@ impl Faults {
         if is_output {
             shown.push(("output".into(), self.content(&mut item, &under(path, &[Field("output")]))?));
         }
+        self.unread(path, &item);
         Some(Value::Object(shown))
     }
 
@@ -151,6 +150,7 @@ impl Faults {
             self.add(&under(path, &[Field("role")]), "value_error", message);
         }
         let content = self.content(&mut item, &under(path, &[Field("content")]))?;
+        self.unread(path, &item);
         Some(Value::object([("role", Value::String(role)), ("content", content)]))
     }
 
@@ -158,32 +158,42 @@ impl Faults {
     fn content(&mut self, owner: &mut Value, path: &[Step]) -> Option<Value> {
         let parts = match self.required(owner, path)? {
             Value::Array(parts) => self.only_objects(path, parts),
-            text @ Value::String(_) => return Some(text),
+            text @ Value::String(_) => {
+                self.text_only(path, &text);
+                return Some(text);
+            }
             other => {
                 self.add(path, "text_type", &must_be("This", "a string or an array of parts", &other));
                 return None;
             }
         };
-        let mut texts: Vec<_> =
-            parts.into_iter().filter_map(|(index, part)| self.part(&under(path, &[Index(index)]), part)).collect();
+        let mut texts = Vec::new();
+        for (index, mut part) in parts {
+            let path = under(path, &[Index(index)]);
+            let Some(text) = self.part(&path, &mut part) else { continue };
+            self.text_only(&path, &text);
+            self.unread(&path, &part);
+            texts.push(text);
+        }
         match texts.len() {
             1 => texts.pop(),
             _ => Some(Value::String(texts.iter().map(Value::show).collect::<Vec<_>>().join("\n"))),
         }
     }
 
-    fn part(&mut self, path: &[Step], mut part: Value) -> Option<Value> {
-        match self.required_string(&mut part, path, "type")?.as_str() {
-            "input_text" | "output_text" => return self.required_string(&mut part, path, "text").map(Value::String),
-            "refusal" => return self.required_string(&mut part, path, "refusal").map(Value::String),
+    fn part(&mut self, path: &[Step], part: &mut Value) -> Option<Value> {
+        match self.required_string(part, path, "type")?.as_str() {
+            "input_text" | "output_text" => return self.required_string(part, path, "text").map(Value::String),
+            "refusal" => return self.required_string(part, path, "refusal").map(Value::String),
             "input_json" => {
                 let path = under(path, &[Field("data")]);
-                match self.required(&mut part, &path)? {
+                match self.required(part, &path)? {
                     data @ (Value::Object(_) | Value::Array(_)) => return Some(data),
                     other => self.add(&path, "text_type", &must_be("`data`", "an object or an array", &other)),
                 }
             }
-            _ => self.add(path, "unsupported", "This server reads text only: `input_text` and `input_json` parts."),
+            "input_image" | "input_video" | "input_audio" | "input_file" => self.add_media(path),
+            _ => self.add(path, "unsupported", "A part's `type` must be `input_text`, `input_json` or `input_image`."),
         }
         None
     }
@@ -207,20 +217,29 @@ impl Faults {
                 return None;
             }
         };
+        self.unread_in_question(&own, &question, &[]);
         let question = Question { name: index.to_string(), instructions: instructions?, has_instructions: true, kind };
         Some((question, Echo { name, values }))
     }
 
     fn description(&mut self, owner: &mut Value, path: &[Step]) -> Option<String> {
-        self.optional_string(owner, &under(path, &[Field("description")])).filter(|text| !text.is_empty())
+        let path = under(path, &[Field("description")]);
+        if let Some(text @ Value::String(_)) = owner.get("description") {
+            self.text_only(&path, text);
+        }
+        self.optional_string(owner, &path).filter(|text| !text.is_empty())
     }
 
     fn choices(&mut self, question: &mut Value, path: &[Step]) -> (Kind, Vec<Value>) {
-        let (mut values, mut descriptions, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let mut values = Vec::new();
+        let mut descriptions = Vec::new();
+        let mut seen = BTreeSet::new();
         for (index, mut choice) in self.objects(question, path, 2..=MAX_CHOICE_OPTIONS) {
-            let description = self.description(&mut choice, &under(path, &[Index(index)]));
-            let path = under(path, &[Index(index), Field("value")]);
+            let own = under(path, &[Index(index)]);
+            let description = self.description(&mut choice, &own);
+            let path = under(&own, &[Field("value")]);
             let Some(value) = self.required(&mut choice, &path) else { continue };
+            self.unread(&own, &choice);
             if !matches!(value, Value::String(_) | Value::Bool(_)) {
                 self.add(&path, "string_type", &must_be("`value`", "a string or a boolean", &value));
             } else if !seen.insert(value.to_string()) {
@@ -236,11 +255,13 @@ impl Faults {
     }
 
     fn levels(&mut self, question: &mut Value, path: &[Step]) -> (Kind, Vec<Value>) {
-        let (mut labels, mut levels) = (Vec::new(), Vec::new());
+        let mut labels = Vec::new();
+        let mut levels = Vec::new();
         for (index, mut level) in self.objects(question, path, 1..=MAX_SCORE_LEVELS) {
             let path = under(path, &[Index(index)]);
             let description = self.description(&mut level, &path);
             let Some(label) = self.required_string(&mut level, &path, "label") else { continue };
+            self.unread(&path, &level);
             let text = Value::String(description.map_or_else(|| label.clone(), |text| format!("{label}: {text}")));
             if text.is_falsy() {
                 self.add(&path, "value_error", "A level must not be empty.");

@@ -1,8 +1,10 @@
 //! The faults of a body, and the checks that both APIs share.
 
+use super::media;
+use crate::image::ImageSupport;
 use crate::json::Value;
 use crate::refusal::{Refusal, fault};
-use alloc::{format, string::String, vec::Vec};
+use alloc::{borrow::Cow, format, string::String, vec::Vec};
 use core::ops::RangeInclusive;
 
 /// Every fault repeats its question's name, so an unbounded list could dwarf the request.
@@ -28,34 +30,78 @@ pub enum Step<'a> {
 }
 use Step::{Field, Index};
 
+impl Step<'_> {
+    /// A path as a fault's `loc` has it.
+    pub fn values(path: &[Step]) -> Vec<Value> {
+        let value = |step: &Step| match *step {
+            Field(name) => Value::from(name),
+            Index(index) => Value::from(index),
+        };
+        path.iter().map(value).collect()
+    }
+}
+
+/// What is wrong with a body so far.
+///
 /// Each method checks one part of the body and returns what it read, which counts only if no fault was added.
-#[derive(Default)]
 pub struct Faults {
     listed: Vec<Value>,
     listed_bytes: usize,
     unlisted: usize,
+    /// The fields that were not read, which become [`super::Request::ignored_fields`].
+    pub ignored: Vec<String>,
+    /// What is said of media that is left in the body.
+    media_message: Cow<'static, str>,
+    /// Whether the model answers `box` questions.
+    pub takes_boxes: bool,
 }
 
 impl Faults {
+    /// No faults yet, of a body that must be all text.
+    pub fn of_text(media_message: impl Into<Cow<'static, str>>) -> Self {
+        let media_message = media_message.into();
+        Self {
+            listed: Vec::new(),
+            listed_bytes: 0,
+            unlisted: 0,
+            ignored: Vec::new(),
+            media_message,
+            takes_boxes: false,
+        }
+    }
+
+    /// No faults yet, of a request to a model.
+    pub fn of_request(images: &ImageSupport) -> Self {
+        match images {
+            Ok(rules) => Self { takes_boxes: rules.boxes.is_some(), ..Self::of_text(media::NOT_READ_HERE) },
+            Err(reason) => Self::of_text(format!("{} {reason}", media::TEXT_ONLY)),
+        }
+    }
+
+    /// Refuses the media at `path`.
+    pub fn add_media(&mut self, path: &[Step]) {
+        self.add(path, "unsupported", &self.media_message.clone());
+    }
+
     pub fn add(&mut self, path: &[Step], kind: &str, message: &str) {
         if self.listed_bytes > MAX_FAULT_BYTES {
             self.unlisted += 1;
             return;
         }
-        let path = path.iter().map(|step| match *step {
-            Field(name) => Value::from(name),
-            Index(index) => Value::from(index),
-        });
-        let path: Vec<Value> = path.collect();
+        let path = Step::values(path);
         self.listed_bytes += message.len() + path.iter().map(|step| step.show().len()).sum::<usize>();
         self.listed.push(fault(&path, kind, message));
     }
 
-    pub fn finish(mut self) -> Result<(), Refusal> {
+    /// The names of the ignored fields, if there was no fault.
+    pub fn finish(mut self) -> Result<Vec<String>, Refusal> {
         if self.unlisted > 0 {
             self.listed.push(fault(&[], "value_error", &format!("{} more faults are not listed.", self.unlisted)));
         }
-        if self.listed.is_empty() { Ok(()) } else { Err(Refusal { status: 422, detail: Value::Array(self.listed) }) }
+        if !self.listed.is_empty() {
+            return Err(Refusal { status: 422, detail: Value::Array(self.listed) });
+        }
+        Ok(self.ignored)
     }
 
     /// Takes the field of `owner` that ends `path`.
@@ -79,7 +125,8 @@ impl Faults {
     }
 
     pub fn count(&mut self, path: &[Step], what: &str, count: usize, allowed: RangeInclusive<usize>) -> bool {
-        let (fits, (least, most)) = (allowed.contains(&count), allowed.into_inner());
+        let fits = allowed.contains(&count);
+        let (least, most) = allowed.into_inner();
         if !fits {
             let kind = if count < least { "too_short" } else { "too_long" };
             self.add(path, kind, &format!("There must be {least} to {most} {what}, not {count}."));
@@ -89,15 +136,21 @@ impl Faults {
 
     pub fn model(&mut self, body: &mut Value, names: &[String]) -> Option<String> {
         let model = self.optional_string(body, &[Field("model")])?;
-        if !model.starts_with("jev-") && !names.iter().any(|name| model.eq_ignore_ascii_case(name)) {
-            let message =
-                format!("This server has one model, which answers to `{}` and any `jev-*` name.", names.join("`, `"));
+        let mut own_names = names.iter().map(String::as_str).chain(["default"]);
+        if !is_jev(&model) && !own_names.any(|name| model.eq_ignore_ascii_case(name)) {
+            let message = format!(
+                "This server has one model, which answers to `{}`, `default` and Jev's names.",
+                names.join("`, `")
+            );
             self.add(&[Field("model")], "unknown_model", &message);
         }
         Some(model)
     }
 
     pub fn knowledge(&mut self, body: &mut Value) -> (Option<String>, Option<String>) {
+        if let Some(text @ Value::String(_)) = body.get("knowledge") {
+            self.text_only(&[Field("knowledge")], text);
+        }
         let [text, name] = ["knowledge", "knowledge_name"].map(|field| self.optional_string(body, &[Field(field)]));
         let Some(mut text) = text else { return (None, name) };
         if name.is_some() {
@@ -111,11 +164,15 @@ impl Faults {
         (Some(text), None)
     }
 
-    pub fn attachments(&mut self, body: &mut Value) {
-        for field in ["images", "files", "assets"] {
-            if !body.take(field).is_falsy() {
-                self.add(&[Field(field)], "unsupported", "This server reads text only.");
-            }
+    /// Refuses media in the text that is at `path`.
+    pub fn text_only(&mut self, path: &[Step], text: &Value) {
+        if let Some(inner) = media::find(text) {
+            self.add_media(&[path, &inner].concat());
         }
     }
+}
+
+/// `jev` or `jev-*`, alone or as a gateway writes it: `typesafe/jev-1.13`, `typesafe:jev-latest`.
+fn is_jev(model: &str) -> bool {
+    model.split(['/', ':']).any(|word| word.split('-').next().is_some_and(|stem| stem.eq_ignore_ascii_case("jev")))
 }

@@ -2,37 +2,67 @@
 
 mod decisions;
 mod faults;
+mod images;
+mod media;
+mod unread;
 
-pub use decisions::MAX_DECISIONS;
+pub(crate) use images::Piece;
+pub use images::{ImageFile, Images, Upload};
 
+use crate::boxes::{EDGES, STEPS};
+use crate::image::ImageSupport;
 use crate::json::{self, Value};
 use crate::refusal::Refusal;
 use alloc::{collections::BTreeSet, format, string::String, vec::Vec};
 use faults::Step::{self, Field, Index};
 use faults::{Faults, must_be};
 
-pub const MAX_QUESTIONS: usize = 256;
+pub const MAX_QUESTIONS: usize = 400;
 pub const MAX_CHOICE_OPTIONS: usize = 255;
 pub const MAX_SCORE_LEVELS: usize = 10;
-/// Within each of `state`, `instructions` and `criteria`.
+/// The deepest nesting within each of `state`, `instructions` and `criteria`.
 const MAX_NESTING: usize = 64;
 
+/// A state and the questions about it, which have passed every rule of their API.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
     pub model: Option<String>,
     pub state: Value,
-    /// Not blank, and without trailing whitespace.
+    /// The text that goes before the state: not blank, and without trailing whitespace.
     pub knowledge: Option<String>,
-    /// Never beside `knowledge`. Whoever holds the documents must put its text there, or refuse the request.
+    /// A document's name, never beside `knowledge`. Whoever holds the documents must put its text there, or refuse
+    /// the request.
     pub knowledge_name: Option<String>,
-    /// As it was sent. It is H2O-Lightning's field, and means nothing to the other families.
+    /// H2O-Lightning's field, as it was sent. It means nothing to the other families.
     pub attention_mode: Value,
     pub api: Api,
     pub questions: Vec<Question>,
+    pub images: Images,
+    /// The fields that were sent and not read, such as `keep_alive` or `questions.*.tag`, each once. They are escaped
+    /// and bounded, so a header or a terminal can show them; a list that was cut ends in `...`.
+    pub ignored_fields: Vec<String>,
+}
+
+/// The response header that holds [`Request::ignored_fields`], joined by `, `.
+pub const IGNORED_FIELDS_HEADER: &str = "X-Hunch-Ignored-Fields";
+
+/// False only for JSON that cannot have a `knowledge_name`, however it is spelled. It parses nothing.
+pub fn may_name_a_document(body: &[u8]) -> bool {
+    let holds = |part: &[u8]| body.windows(part.len()).any(|window| window == part);
+    holds(b"knowledge_name") || [br"\u005", br"\u006", br"\u007"].iter().any(|escape| holds(*escape))
 }
 
 pub fn trim_knowledge(text: &str) -> &str {
     text.trim_end_matches(is_space)
+}
+
+/// Holds the body that registers a document to a request's rules on media and on fields that are not read. Returns
+/// what [`Request::ignored_fields`] would.
+pub fn check_document(mut body: Value) -> Result<Vec<String>, Refusal> {
+    let mut faults = Faults::of_text("A document is text only, and this is an image or other media.");
+    faults.text_only(&[Field("text")], &body.take("text"));
+    faults.unread(&[], &body);
+    faults.finish()
 }
 
 /// What Python's strip takes, which includes the four ASCII separators.
@@ -45,7 +75,7 @@ pub(crate) fn is_space(character: char) -> bool {
 pub enum Api {
     #[default]
     SystemOne,
-    /// With an entry for each question.
+    /// OpenAI's Decisions API, with an entry for each question.
     Decisions(Vec<Echo>),
 }
 
@@ -57,7 +87,7 @@ pub struct Echo {
     pub values: Vec<Value>,
 }
 
-/// Whatever is absent is null.
+/// One question of a request. Whatever is absent is null.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Question {
     pub name: String,
@@ -67,14 +97,17 @@ pub struct Question {
     pub kind: Kind,
 }
 
+/// A question's type, with its options.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Its options are no, then yes. It holds the `criteria` as sent, since each family reads other keys of them.
+    /// A question whose options are no, then yes. It holds null, or the descriptions under `true` and `false`.
     Noul(Value),
-    /// Keys and their descriptions.
+    /// A choice's keys and their descriptions.
     Choice(Vec<(String, Value)>),
-    /// Levels, lowest first.
+    /// A score's levels, lowest first.
     Score(Vec<Value>),
+    /// Where in an image something is. Its options are the steps of each edge.
+    Box,
 }
 
 impl Kind {
@@ -84,6 +117,7 @@ impl Kind {
             Kind::Noul(_) => "noul",
             Kind::Choice(_) => "choice",
             Kind::Score(_) => "score",
+            Kind::Box => "box",
         }
     }
 
@@ -92,29 +126,20 @@ impl Kind {
             Kind::Noul(_) => 2,
             Kind::Choice(options) => options.len(),
             Kind::Score(levels) => levels.len(),
+            Kind::Box => EDGES * STEPS,
         }
     }
 }
 
 impl Request {
-    /// Reads a body for the model served as `served_name`. A 422 lists every fault.
+    /// Reads a body of text alone, for the model served as `served_name`. A 422 lists every fault.
     pub fn parse(body: &[u8], served_name: &str) -> Result<Request, Refusal> {
         Request::from_value(json::parse(body)?, served_name)
     }
 
     pub fn from_value(body: Value, served_name: &str) -> Result<Request, Refusal> {
-        Request::read(body, &[served_name.into()])
-    }
-
-    /// The body of `/v1/systemone`. `names` is the served name and then its aliases.
-    pub fn system_one(body: &[u8], names: &[String]) -> Result<Request, Refusal> {
-        Request::read(json::parse(body)?, names)
-    }
-
-    /// The body of `/v1/decisions`, which may be of either API.
-    pub fn decisions(body: &[u8], names: &[String]) -> Result<Request, Refusal> {
-        let body = json::parse(body)?;
-        if decisions::is_meant(&body) { decisions::read(body, names) } else { Request::read(body, names) }
+        let images = Err("This command has no use for images.".into());
+        Reader { names: &[served_name.into()], images: &images }.system_one(body, Vec::new())
     }
 
     /// The 422 for a `knowledge_name` that names no document.
@@ -135,20 +160,60 @@ impl Request {
         self.questions.iter().map(|question| question.name.as_str()).collect()
     }
 
-    fn read(mut body: Value, names: &[String]) -> Result<Request, Refusal> {
+    /// Refuses a state that still holds an image's bare base64, for a model whose makers take that for an image.
+    pub(crate) fn refuse_bare_images(&self, images: &ImageSupport) -> Result<(), Refusal> {
+        let Some(inner) = media::find_bare_image(&self.state) else { return Ok(()) };
+        let mut faults = Faults::of_request(images);
+        match self.api {
+            Api::SystemOne => faults.add_media(&[&[Field("state")], &inner[..]].concat()),
+            Api::Decisions(_) => faults.add_media(&[Field("input")]),
+        }
+        faults.finish().map(drop)
+    }
+}
+
+/// Reads the bodies that are sent to one model. A 422 lists every fault.
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    /// The served name, and then its aliases.
+    pub names: &'a [String],
+    pub images: &'a ImageSupport,
+}
+
+impl Reader<'_> {
+    /// The body of `/v1/decisions`, which may be of either API, and the files that came beside it.
+    pub fn decisions(self, body: Value, uploads: Vec<Upload>) -> Result<Request, Refusal> {
+        if decisions::is_meant(&body) { decisions::read(body, uploads, self) } else { self.system_one(body, uploads) }
+    }
+
+    /// The body of `/v1/systemone`, and the files that came beside it.
+    pub fn system_one(self, mut body: Value, uploads: Vec<Upload>) -> Result<Request, Refusal> {
         if !matches!(body, Value::Object(_)) {
             return Err(Refusal::invalid(&[], "dict_type", &must_be("The request", "an object", &body)));
         }
         check_nesting(&body)?;
-        let mut faults = Faults::default();
-        let (model, state) = (faults.model(&mut body, names), faults.state(&mut body));
+        let (images, mut faults) = self.take_images(&mut body, "state", uploads);
+        let model = faults.model(&mut body, self.names);
+        let state = faults.state(&mut body);
         let (knowledge, knowledge_name) = faults.knowledge(&mut body);
         let questions = faults.questions(&mut body);
         let attention_mode = body.take("attention_mode");
-        let request =
-            Request { model, state, knowledge, knowledge_name, attention_mode, api: Api::SystemOne, questions };
-        faults.attachments(&mut body);
-        faults.finish().map(|()| request)
+        faults.unread_in_body(&body, knowledge.is_some() || knowledge_name.is_some());
+        let ignored_fields = faults.finish()?;
+        let api = Api::SystemOne;
+        Ok(Request { model, state, knowledge, knowledge_name, attention_mode, api, questions, images, ignored_fields })
+    }
+
+    /// The first step of reading a body. For a model that takes no images, they stay in it to be refused.
+    fn take_images(self, body: &mut Value, state_field: &'static str, uploads: Vec<Upload>) -> (Images, Faults) {
+        let mut faults = Faults::of_request(self.images);
+        let Ok(rules) = self.images else {
+            for upload in uploads {
+                faults.add_media(&[Field(&upload.name)]);
+            }
+            return (Images::default(), faults);
+        };
+        (images::take(body, state_field, uploads, rules, &mut faults), faults)
     }
 }
 
@@ -177,11 +242,18 @@ fn is_text(value: &Value) -> bool {
     matches!(value, Value::String(_) | Value::Array(_) | Value::Object(_))
 }
 
+/// Which of `true` and `false` a key of a noul's `criteria` means.
+fn noul_side(key: &str) -> Option<&'static str> {
+    let spellings = [("true", "true"), ("yes", "true"), ("false", "false"), ("no", "false")];
+    spellings.into_iter().find(|(spelling, _)| key.eq_ignore_ascii_case(spelling)).map(|(_, side)| side)
+}
+
 impl Faults {
     fn optional_text(&mut self, path: &[Step], what: &str, value: &Value) {
         if !is_text(value) && *value != Value::Null {
             self.add(path, "text_type", &must_be(what, TEXT, value));
         }
+        self.text_only(path, value);
     }
 
     fn state(&mut self, body: &mut Value) -> Value {
@@ -190,6 +262,7 @@ impl Faults {
         if !is_text(&state) {
             self.add(&path, "state_type", &must_be("`state`", TEXT, &state));
         }
+        self.text_only(&path, &state);
         state
     }
 
@@ -226,8 +299,11 @@ impl Faults {
             Some("noul") => self.noul(&path, question.take("criteria")),
             Some("choice") => self.required(&mut question, &path).and_then(|criteria| self.choice(&path, criteria)),
             Some("score") => self.required(&mut question, &path).and_then(|criteria| self.score(&path, criteria)),
-            Some("box") => {
-                self.add(&at("type"), "unsupported", "A `box` question needs an image; this server reads text only.");
+            Some("box") if self.takes_boxes => self.find_box(&own, &instructions, &mut question),
+            Some("box" | "track") => {
+                let message =
+                    "This model does not answer questions of this type. It answers `noul`, `choice` and `score`.";
+                self.add(&at("type"), "unsupported", message);
                 None
             }
             _ => {
@@ -241,24 +317,65 @@ impl Faults {
         }?;
         let is_bare =
             |criteria: &Value| ["false", "true"].iter().all(|key| criteria.get(key).is_none_or(Value::is_falsy));
-        if matches!(&kind, Kind::Noul(criteria) if is_bare(criteria) && instructions.is_falsy()) {
+        let has_no_wording = instructions.as_str().map_or(instructions.is_falsy(), |text| text.trim().is_empty());
+        let has_no_criteria = matches!(&kind, Kind::Noul(criteria) if is_bare(criteria));
+        let missing = [has_no_wording.then_some("instructions"), has_no_criteria.then_some("criteria")];
+        let is_misnamed = self.unread_in_question(&own, &question, &Vec::from_iter(missing.into_iter().flatten()));
+        if has_no_criteria && instructions.is_falsy() && !is_misnamed {
             let message = "There is nothing to ask: a `noul` needs `instructions`, or `true` or `false` in `criteria`.";
             self.add(&own, "value_error", message);
         }
         Some(Question { name, instructions, has_instructions, kind })
     }
 
+    /// `path` is the question's own.
+    fn find_box(&mut self, path: &[Step], instructions: &Value, question: &mut Value) -> Option<Kind> {
+        if instructions.as_str().is_none_or(|text| text.trim().is_empty()) {
+            let message = "A `box` needs `instructions`: a string that says what to find.";
+            self.add(&[path, &[Field("instructions")]].concat(), "value_error", message);
+        }
+        if question.take("at") != Value::Null {
+            self.add(
+                &[path, &[Field("at")]].concat(),
+                "unsupported",
+                "`at` is a time in a video, which is not supported.",
+            );
+        }
+        Some(Kind::Box)
+    }
+
     fn noul(&mut self, path: &[Step], criteria: Value) -> Option<Kind> {
-        if !matches!(criteria, Value::Object(_) | Value::Null) {
-            let message = must_be("A noul's `criteria`", "an object with the keys `true` and `false`", &criteria);
-            self.add(path, "dict_type", &message);
-            return None;
+        let sent = match criteria {
+            Value::Object(sent) => sent,
+            Value::Null => return Some(Kind::Noul(Value::Null)),
+            other => {
+                let message = must_be("A noul's `criteria`", "an object with the keys `true` and `false`", &other);
+                self.add(path, "dict_type", &message);
+                return None;
+            }
+        };
+        let mut sides: Vec<(String, Value)> = Vec::new();
+        let mut are_keys_known = true;
+        for (key, description) in sent {
+            let path = [path, &[Field(&key)]].concat();
+            let Some(side) = noul_side(&key) else {
+                self.add(
+                    &path,
+                    "value_error",
+                    "A noul's `criteria` has the keys `true` and `false`, or `yes` and `no`.",
+                );
+                are_keys_known = false;
+                continue;
+            };
+            self.optional_text(&path, "A description", &description);
+            match sides.iter_mut().find(|(known, _)| known == side) {
+                None => sides.push((side.into(), description)),
+                Some((_, earlier @ Value::Null)) => *earlier = description,
+                Some((_, earlier)) if description == Value::Null || description == *earlier => {}
+                Some(_) => self.add(&path, "value_error", &format!("An earlier key describes `{side}` too. Send one.")),
+            }
         }
-        for key in ["false", "true"] {
-            let description = criteria.get(key).unwrap_or(&Value::Null);
-            self.optional_text(&[path, &[Field(key)]].concat(), "A description", description);
-        }
-        Some(Kind::Noul(criteria))
+        are_keys_known.then_some(Kind::Noul(Value::Object(sides)))
     }
 
     fn choice(&mut self, path: &[Step], criteria: Value) -> Option<Kind> {
@@ -287,6 +404,7 @@ impl Faults {
         let mut seen = BTreeSet::new();
         for (index, level) in levels.iter().enumerate() {
             let path = [path, &[Index(index)]].concat();
+            self.text_only(&path, level);
             if !is_text(level) {
                 self.add(&path, "text_type", &must_be("A level", TEXT, level));
             } else if levels.len() > 1 && level.as_str() == Some("") {

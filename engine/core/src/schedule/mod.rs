@@ -1,286 +1,199 @@
 //! Chooses what the device does next. It is handed the device and the time.
 //!
-//! Short jobs run in the order they came, as many to a pass as are waiting and fit a panel. Long ones run one at a
-//! time, also in order, and pause between two steps for the short. Nothing ever waits for company.
+//! Jobs of about the same length run in the order they came, as many to a pass as are waiting and fit a panel. A much
+//! shorter one goes ahead, and a pass under way pauses for it between two steps. The eldest job keeps a share of the
+//! steps, so every job ends. A pass is never held back for more jobs to arrive.
+//!
+//! `turns` decides whose step it is, `gather` writes a pass, `pool` knows what need not be computed again, and
+//! `forecast` tells how long a further job would wait.
 
+mod batch;
+mod forecast;
+mod gather;
+mod job;
 mod pool;
+mod task;
+mod turns;
 
-pub use pool::PoolStats;
+pub use forecast::Forecast;
+pub use job::{Block, Computed, Cost, Job, KEPT_STATE_ROWS, PackUse};
+pub use pool::{PoolStats, state_pages};
+pub use task::MUCH_LONGER;
 
 use crate::Result;
-use crate::answer::check_finite;
-use crate::backend::Room;
-use crate::forward::{Paused, Stepper};
-use crate::joint::MOST_FIELDS;
-use crate::pack::{Move, Pack};
-use crate::pass::{Mask, Pass};
-use crate::plan::CHUNK_ROWS;
-use alloc::collections::VecDeque;
-use alloc::{vec, vec::Vec};
+use crate::backend::{Capacity, LANES};
+use crate::forward::DynForward;
+use alloc::vec::Vec;
+use batch::Batch;
 use core::time::Duration;
+use forecast::Pace;
 use pool::Pool;
+use task::{Size, Task};
+use turns::Turn;
 
-/// A job with more rows than this, or than a panel, is long. By here a pass gains little from more rows.
-const SHORT_ROWS: usize = 2048;
-/// For this much work on short jobs, a waiting long one is owed one part.
-const SHORT_PARTS: usize = 5;
+/// The most work of a job that [`Scheduler::has_short_work`] counts.
+const SHORT_WORK: usize = 2048;
 
-pub struct Job {
-    /// With a pack, each starts with its segment. With no passes, the job only has the pack built.
-    pub passes: Vec<Pass>,
-    pub pack: Option<(Vec<u32>, Mask)>,
-}
+/// The jobs that a step ended, by id. An error here is that job's alone.
+type Ended = Vec<(u64, Result<Computed>)>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PackUse {
-    Built,
-    Held,
-    /// The pool had no room, so its rows ran with the job's own. The bits are the same.
-    Off,
-}
-
-#[derive(Debug, Default)]
-pub struct Outcome {
-    /// Of its passes, one after another.
-    pub logits: Vec<f32>,
-    pub rows: usize,
-    /// The jobs that shared its pass, itself included; 0 if nothing ran.
-    pub merged: usize,
-    pub pack: Option<PackUse>,
-    /// From its first step to its logits.
-    pub took: Duration,
-}
-
-struct Member {
-    /// `None` once it is abandoned.
-    id: Option<u64>,
-    reads: usize,
-    rows: usize,
-    pack: Option<PackUse>,
-}
-
-/// The passes of one long job, or of some short ones.
-#[derive(Default)]
-struct Run {
-    members: Vec<Member>,
-    passes: VecDeque<Pass>,
-    packs: Vec<Pack>,
-    /// What the first pass stores, until it has ended.
-    building: Option<Pack>,
-    /// What makes room for it. A run takes its first step as soon as it is made, so nothing sees the pool before these.
-    moves: Vec<Move>,
-    paused: Option<Paused>,
-    /// About what a step of the paused pass works on.
-    step_rows: usize,
-    logits: Vec<f32>,
-    began: Duration,
-}
-
-const SHORT: usize = 0;
-const LONG: usize = 1;
-
+/// The jobs that wait, the passes under way, and the packs that the device holds.
 pub struct Scheduler {
-    room: Room,
+    capacity: Capacity,
     pool: Pool,
-    waiting: VecDeque<(u64, Job)>,
-    runs: [Option<Run>; 2],
-    /// Rows of steps that the long job gets before the next short pass.
-    owed_rows: usize,
+    /// The jobs with no pass under way, the eldest first.
+    waiting: Vec<Task>,
+    /// The batch under way in each of the device's lanes.
+    lanes: [Option<Batch>; LANES],
+    /// The rows of steps that later jobs have had ahead of the eldest, less what it has been given for them.
+    overtaking_rows: usize,
+    pace: Pace,
+    arrivals: u64,
     passes: u64,
 }
 
 impl Scheduler {
-    pub fn new(room: Room) -> Self {
+    /// A scheduler for a device with an empty pool. A device has only one.
+    pub fn new(capacity: Capacity) -> Self {
         Self {
-            room,
-            pool: Pool::new(room.packs),
-            waiting: VecDeque::new(),
-            runs: [None, None],
-            owed_rows: 0,
+            capacity,
+            pool: Pool::new(capacity.packs),
+            waiting: Vec::new(),
+            lanes: Default::default(),
+            overtaking_rows: 0,
+            pace: Pace::default(),
+            arrivals: 0,
             passes: 0,
         }
     }
 
+    /// Queues a job. [`Self::step`] returns it under this id.
     pub fn submit(&mut self, id: u64, job: Job) {
-        self.waiting.push_back((id, job));
+        let size = self.size_of(&job);
+        let arrival = self.arrivals;
+        self.arrivals += 1;
+        self.waiting.push(Task {
+            id,
+            arrival,
+            job,
+            size,
+            is_overtaken: false,
+            began: None,
+            computed: Computed::default(),
+        });
     }
 
-    /// A pass stops if that leaves nobody to wait for it.
+    /// Drops a job. Its pass stops if that leaves nobody to wait for it.
     pub fn abandon(&mut self, id: u64) {
-        self.waiting.retain(|(waiting, _)| *waiting != id);
-        for lane in [SHORT, LONG] {
-            let Some(run) = &mut self.runs[lane] else { continue };
-            run.members.iter_mut().filter(|member| member.id == Some(id)).for_each(|member| member.id = None);
-            if run.members.iter().all(|member| member.id.is_none()) {
-                self.end(lane);
+        self.waiting.retain(|task| task.id != id);
+        for lane in 0..LANES {
+            let Some(batch) = &mut self.lanes[lane] else { continue };
+            for member in &mut batch.members {
+                member.is_abandoned |= member.task.id == id;
+            }
+            if batch.tasks().next().is_none() {
+                self.vacate(lane, false);
             }
         }
     }
 
+    /// Whether no job is waiting or under way.
     pub fn is_idle(&self) -> bool {
-        self.waiting.is_empty() && self.runs.iter().all(Option::is_none)
+        self.tasks().next().is_none()
     }
 
-    pub fn holds(&self, tokens: &[u32]) -> bool {
-        self.pool.find(tokens).is_some()
+    /// Whether a short job is waiting or under way.
+    pub fn has_short_work(&self) -> bool {
+        self.tasks().any(|task| task.size.work <= SHORT_WORK.min(self.capacity.panel_rows))
+    }
+
+    /// The time of the job's first step, if it has had one and has not ended.
+    pub fn began(&self, id: u64) -> Option<Duration> {
+        self.tasks().find(|task| task.id == id)?.began
+    }
+
+    /// Whether the pool holds the job's knowledge.
+    pub fn holds_pack_of(&self, job: &Job) -> bool {
+        self.pool.find(job).knowledge_rows > 0
     }
 
     pub fn pool_stats(&self) -> PoolStats {
         self.pool.stats()
     }
 
-    /// How many have been started.
+    /// How many passes have been started.
     pub fn passes(&self) -> u64 {
         self.passes
     }
 
     /// Runs one step, and returns the jobs that it ended. The error means that the device can run nothing more.
-    pub fn step(
-        &mut self,
-        device: &mut dyn Stepper,
-        now: &dyn Fn() -> Duration,
-    ) -> Result<Vec<(u64, Result<Outcome>)>> {
-        let Some(lane) = self.choose(now) else { return Ok(Vec::new()) };
-        let outcome = match self.advance(lane, device) {
-            Ok(false) => return Ok(Vec::new()),
-            Err(error) if !device.is_sound() => return Err(error),
-            outcome => outcome,
+    pub fn step(&mut self, device: &mut dyn DynForward, now: &dyn Fn() -> Duration) -> Result<Ended> {
+        let Some((turn, is_owed)) = self.choose() else { return Ok(Vec::new()) };
+        let began = now();
+        let lane = match turn {
+            Turn::Resume { lane } => lane,
+            Turn::Start { place } => self.gather(place, device, began)?,
         };
-        let Run { members, logits, began, .. } = self.end(lane);
-        let (took, reads) = (now().saturating_sub(began), members.iter().map(|member| member.reads).sum::<usize>());
-        let (merged, codes, mut rest) = (members.len(), logits.len() / reads.max(1), &logits[..]);
-        let finish = |Member { id, reads, rows, pack }| {
-            let own = rest.split_off(..reads * codes).unwrap_or_default();
-            let checked = outcome.clone().and_then(|_| check_finite(own.iter().copied()));
-            let merged = if rows > 0 { merged } else { 0 };
-            let outcome = checked.map(|()| Outcome { logits: own.to_vec(), rows, merged, pack, took });
-            Some((id?, outcome))
-        };
-        Ok(members.into_iter().filter_map(finish).collect())
-    }
+        self.count_step(lane, is_owed);
 
-    fn held(&self, job: &Job) -> Option<Pack> {
-        self.pool.find(&job.pack.as_ref()?.0)
-    }
-
-    fn lane_of(&self, job: &Job) -> usize {
-        let pack_rows = job.pack.as_ref().map_or(0, |(tokens, _)| tokens.len());
-        let own_rows: usize = job.passes.iter().map(|pass| pass.tokens().len() - pack_rows).sum();
-        let rows = own_rows + if self.held(job).is_some() { 0 } else { pack_rows };
-        if rows <= SHORT_ROWS.min(self.room.panel_rows) && job.passes.len() <= 1 { SHORT } else { LONG }
-    }
-
-    /// The lane whose turn it is, with a run in it.
-    fn choose(&mut self, now: &dyn Fn() -> Duration) -> Option<usize> {
-        if self.runs[SHORT].is_some() {
-            return Some(SHORT);
+        let batch = self.lanes[lane].as_mut().expect("the lane was chosen for its batch");
+        let stepped = batch.advance(device);
+        let ended = now();
+        batch.busy += ended.saturating_sub(began);
+        match stepped {
+            Ok(None) => Ok(Vec::new()),
+            Ok(Some(logits)) => Ok(self.end_pass(lane, Ok(logits), ended)),
+            Err(error) if device.is_sound() => Ok(self.end_pass(lane, Err(error), ended)),
+            Err(error) => Err(error),
         }
-        for lane in if self.owed_rows > 0 { [LONG, SHORT] } else { [SHORT, LONG] } {
-            if self.runs[lane].is_none() {
-                self.runs[lane] = self.gather(lane).map(|run| Run { began: now(), ..run });
+    }
+
+    /// The jobs that are under way, and then those that wait.
+    fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.lanes.iter().flatten().flat_map(Batch::tasks).chain(&self.waiting)
+    }
+
+    fn size_of(&self, job: &Job) -> Size {
+        Size::of(job, &self.pool, self.capacity.overhead_rows)
+    }
+
+    /// Sizes the waiting jobs again, after the pool has gained or lost a pack.
+    fn resize_waiting(&mut self) {
+        for task in &mut self.waiting {
+            task.size = Size::of(&task.job, &self.pool, self.capacity.overhead_rows);
+        }
+    }
+
+    /// Takes a batch off the device. The pool holds what it was to keep only if its pass `is_complete`.
+    fn vacate(&mut self, lane: usize, is_complete: bool) -> Batch {
+        let batch = self.lanes[lane].take().expect("the lane has a batch");
+        for member in &batch.members {
+            self.pool.end_lease(&member.lease, is_complete);
+        }
+        if batch.members.iter().any(|member| member.lease.kept_rows > 0) {
+            self.resize_waiting();
+        }
+        batch
+    }
+
+    /// Returns the jobs that end with the lane's pass. Those with further passes wait again, in their old places.
+    fn end_pass(&mut self, lane: usize, ending: Result<Vec<f32>>, now: Duration) -> Ended {
+        let batch = self.vacate(lane, ending.is_ok());
+        if ending.is_ok() && batch.step_rows > 0 {
+            self.pace.record(batch.pass_work(), batch.busy);
+        }
+        let mut ended = Vec::new();
+        for (mut task, outcome) in batch.share_out(ending) {
+            if outcome.is_ok() && !task.job.passes.is_empty() {
+                task.size = self.size_of(&task.job);
+                task.is_overtaken = false;
+                let place = self.waiting.partition_point(|other| other.arrival < task.arrival);
+                self.waiting.insert(place, task);
+                continue;
             }
-            if self.runs[lane].is_some() {
-                return Some(lane);
-            }
-            self.owed_rows = 0;
+            task.computed.cost.took = now.saturating_sub(task.began.unwrap_or(now));
+            ended.push((task.id, outcome.map(|()| task.computed)));
         }
-        None
-    }
-
-    /// Takes the lane's first waiting job and, if it is short, those behind it until one does not fit.
-    fn gather(&mut self, lane: usize) -> Option<Run> {
-        let next =
-            |this: &Self, from: usize| (from..this.waiting.len()).find(|&at| this.lane_of(&this.waiting[at].1) == lane);
-        let mut at = next(self, 0)?;
-        let (id, job) = self.waiting.remove(at)?;
-        let mut run = self.prepare(id, &job);
-        while lane == SHORT && run.building.is_none() && run.passes.len() == 1 {
-            let Some(behind) = next(self, at) else { break };
-            let (id, job) = &self.waiting[behind];
-            let held = self.held(job);
-            let ([pass], true) = (&job.passes[..], job.pack.is_none() || held.is_some()) else { break };
-            let mut merged = run.passes[0].clone();
-            merged.append(pass, held);
-            if !self.fits(&merged) {
-                break;
-            }
-            let rows = merged.tokens().len() - run.passes[0].tokens().len();
-            run.members.push(Member { id: Some(*id), reads: pass.outputs(), rows, pack: held.map(|_| PackUse::Held) });
-            run.packs.extend(held);
-            run.passes[0] = merged;
-            self.waiting.remove(behind);
-            at = behind;
-        }
-        run.packs.iter().for_each(|&pack| self.pool.touch(pack));
-        Some(run)
-    }
-
-    fn fits(&self, pass: &Pass) -> bool {
-        let mut children = vec![0; pass.segments().len()];
-        pass.segments().iter().filter_map(|segment| segment.parent).for_each(|parent| children[parent] += 1);
-        let chunks: usize = pass.segments().iter().map(|segment| segment.rows.len().div_ceil(CHUNK_ROWS)).sum();
-        chunks * CHUNK_ROWS <= self.room.panel_rows
-            && pass.outputs() <= self.room.reads
-            && pass.fields().count() <= MOST_FIELDS
-            && children.iter().filter(|&&children| children > 1).count() <= self.room.forks
-    }
-
-    /// The run of one job, which first builds its pack if that is not held and can be.
-    fn prepare(&mut self, id: u64, job: &Job) -> Run {
-        let (mut run, mut held) = (Run::default(), self.held(job));
-        let mut pack = held.map(|_| PackUse::Held);
-        if let Some((tokens, mask)) = job.pack.as_ref().filter(|_| held.is_none()) {
-            let in_use: Vec<_> = self.runs.iter().flatten().flat_map(|run| &run.packs).copied().collect();
-            if let Some((place, moves)) = self.pool.reserve(tokens, &in_use) {
-                (held, run.moves) = (Some(place), moves);
-            }
-            pack = Some(if held.is_some() { PackUse::Built } else { PackUse::Off });
-            run.passes.extend(held.map(|pack| Pass::storing(tokens, *mask, pack.first_page)));
-            run.building = held;
-        }
-        run.packs.extend(held);
-        run.passes.extend(job.passes.iter().map(|whole| {
-            let mut pass = Pass::default();
-            pass.append(whole, held);
-            pass
-        }));
-        let reads = job.passes.iter().map(Pass::outputs).sum();
-        let rows = run.passes.iter().map(|pass| pass.tokens().len()).sum();
-        run.members.push(Member { id: Some(id), reads, rows, pack });
-        run
-    }
-
-    /// Returns whether the run has ended.
-    fn advance(&mut self, lane: usize, device: &mut dyn Stepper) -> Result<bool> {
-        let run = self.runs[lane].as_mut().expect("the lane was chosen for its run");
-        let paused = match &mut run.paused {
-            Some(paused) => paused,
-            None => {
-                let Some(pass) = run.passes.pop_front() else { return Ok(true) };
-                run.moves.drain(..).try_for_each(|pages| device.move_pages(pages))?;
-                run.step_rows = pass.tokens().len().min(self.room.panel_rows);
-                self.passes += 1;
-                run.paused.insert(device.start(pass)?)
-            }
-        };
-        self.owed_rows = match lane {
-            SHORT => self.owed_rows + run.step_rows.div_ceil(SHORT_PARTS),
-            _ => self.owed_rows.saturating_sub(run.step_rows),
-        };
-        let Some(logits) = device.resume(paused)? else { return Ok(false) };
-        run.paused = None;
-        match run.building.take() {
-            Some(pack) => self.pool.mark_built(pack),
-            None => run.logits.extend(logits),
-        }
-        Ok(run.passes.is_empty())
-    }
-
-    fn end(&mut self, lane: usize) -> Run {
-        let run = self.runs[lane].take().expect("the lane has a run");
-        if let Some(pack) = run.building {
-            self.pool.release(pack);
-        }
-        run
+        ended
     }
 }

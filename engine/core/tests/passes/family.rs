@@ -2,13 +2,15 @@
 
 use hunch_core::family::*;
 use hunch_core::pass::{Mask, Pass};
+use hunch_core::passes::Passes;
 use hunch_core::refusal::Refusal;
 use hunch_core::request::Request;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 const ADDED: [&str; 5] = ["<|im_start|>", "<|im_end|>", "<think>", "</think>", "<decision>"];
-pub const ROOMY: Limits = Limits { per_question_context: 10_000, per_request_context: 20_000, max_pass_rows: 20_000 };
+pub const ROOMY: Limits =
+    Limits { per_question_context: 10_000, per_request_context: 20_000, max_pass_rows: 20_000, setting: "the context" };
 
 pub struct ByteTokenizer;
 
@@ -17,7 +19,8 @@ impl Tokenizer for ByteTokenizer {
         if text.contains('\x04') {
             return Err(hunch_core::Error("no token for U+0004".into()));
         }
-        let (mut rest, mut tokens) = (text.as_bytes(), Vec::new());
+        let mut rest = text.as_bytes();
+        let mut tokens = Vec::new();
         while let Some(&byte) = rest.first() {
             let added = ADDED.iter().position(|added| rest.starts_with(added.as_bytes()));
             let token =
@@ -47,17 +50,17 @@ pub fn text(tokens: &[u32]) -> String {
 }
 
 /// The whole prompt of each row that is read.
-pub fn prompts(passes: &[Pass]) -> Vec<String> {
+pub fn prompts(passes: &Passes) -> Vec<String> {
     let of_read = |pass: &Pass, row: usize| {
         let segment = pass.segments().iter().position(|segment| segment.rows.end == row + 1).unwrap();
         pass.lineage(segment).iter().map(|segment| text(&pass.tokens()[segment.rows.clone()])).collect()
     };
-    passes.iter().flat_map(|pass| pass.reads().iter().map(move |&row| of_read(pass, row))).collect()
+    passes.iter().flat_map(|pass| Vec::from_iter(pass.reads().iter().map(|&row| of_read(&pass, row)))).collect()
 }
 
 fn family(template: Template, attention: AttentionMode) -> Family {
     let temperature = TemperatureTable { rows: vec![(1, 2.0), (2, 4.0)], otherwise: 8.0 };
-    Family { template, attention, codes: ["A", "B", "C"].map(String::from).into(), temperature, context_tokens: 50_000 }
+    Family { attention, temperature, ..Family::new(template, ["A", "B", "C"].map(String::from).into(), 50_000) }
 }
 
 fn ultra() -> Family {
@@ -99,7 +102,7 @@ fn each_template_writes_its_own_text() {
 fn the_state_is_computed_once_unless_it_sees_the_question() {
     let shape = |attention| {
         let prompt = prompt(&family(Template::Plain, attention), &three_questions(), ROOMY).unwrap();
-        let [pass] = &prompt.passes[..] else { panic!("{} passes", prompt.passes.len()) };
+        let [pass] = &Vec::from_iter(prompt.passes.iter())[..] else { panic!("{} passes", prompt.passes.len()) };
         assert_eq!(prompt.input_tokens, pass.tokens().len());
         assert!(text(&pass.tokens()[..prompt.state_tokens]).ends_with("State:\n{\"pump\": 4}"));
         let segments: Vec<_> = pass.segments().iter().map(|segment| (segment.parent, segment.mask)).collect();
@@ -114,9 +117,11 @@ fn the_state_is_computed_once_unless_it_sees_the_question() {
 
 #[test]
 fn repeated_states_are_spread_over_passes_that_fit() {
-    let (family, request) = (family(Template::Plain, AttentionMode::Full), three_questions());
-    let limits = Limits { per_question_context: 400, per_request_context: 750, max_pass_rows: 750 };
-    let (whole, spread) = (prompt(&family, &request, ROOMY).unwrap(), prompt(&family, &request, limits).unwrap());
+    let family = family(Template::Plain, AttentionMode::Full);
+    let request = three_questions();
+    let limits = Limits { per_question_context: 400, per_request_context: 750, max_pass_rows: 750, ..ROOMY };
+    let whole = prompt(&family, &request, ROOMY).unwrap();
+    let spread = prompt(&family, &request, limits).unwrap();
     assert_eq!(spread.passes.iter().map(|pass| pass.reads().len()).collect::<Vec<_>>(), [2, 1]);
     assert!(spread.passes.iter().all(|pass| pass.tokens().len() <= limits.max_pass_rows));
     assert_eq!((prompts(&spread.passes), spread.input_tokens), (prompts(&whole.passes), whole.input_tokens));
@@ -124,26 +129,102 @@ fn repeated_states_are_spread_over_passes_that_fit() {
 
 #[test]
 fn one_token_over_a_limit_is_refused_with_the_counts() {
-    let (family, request) = (ultra(), three_questions());
+    let family = ultra();
+    let request = three_questions();
     let whole = prompt(&family, &request, ROOMY).unwrap();
-    let (state, longest) = (whole.state_tokens, whole.passes[0].segments()[2].rows.len());
+    let state = whole.state_tokens;
+    let longest = whole.passes.first().unwrap().segments()[2].rows.len();
     let exact = Limits { per_question_context: state + longest, per_request_context: whole.input_tokens, ..ROOMY };
     assert_eq!(prompt(&family, &request, exact).unwrap(), whole);
 
-    let refused = |limits, words: &str, tokens: usize| {
+    let refused = |limits: Limits, whole: &str, sum: usize| {
         let refusal = prompt(&family, &request, limits).unwrap_err();
         assert_eq!((refusal.status, refusal.detail.get("type").unwrap().as_str()), (400, Some("max_tokens_exceeded")));
-        let (sum, limit) = (state + tokens, state + tokens - 1);
-        let counts =
-            format!("({state} tokens) and {words} ({tokens} tokens) come to {sum} tokens; the limit is {limit}.");
-        assert!(refusal.to_string().contains(&counts), "{refusal}");
+        let start = format!(
+            "This model's maximum context length is {} tokens. The {whole}'s parts come to {sum} tokens; the limit is {}.",
+            limits.per_question_context,
+            sum - 1
+        );
+        assert!(refusal.to_string().starts_with(&start), "{refusal}");
     };
-    refused(Limits { per_question_context: state + longest - 1, ..exact }, "the question `who`", longest);
-    refused(
-        Limits { per_request_context: whole.input_tokens - 1, ..exact },
-        "the 3 questions",
-        whole.input_tokens - state,
-    );
+    refused(Limits { per_question_context: state + longest - 1, ..exact }, "prompt", state + longest);
+    refused(Limits { per_request_context: whole.input_tokens - 1, ..exact }, "request", whole.input_tokens);
+}
+
+fn nouls(count: usize, instructions: &str) -> Value {
+    (0..count).map(|name| (format!("q{name}"), json!({"type": "noul", "instructions": instructions}))).collect()
+}
+
+#[test]
+fn a_refusal_blames_the_longest_part() {
+    let plain = family(Template::Plain, AttentionMode::Full);
+    for (long, at_least) in [("x ".repeat(6000), ""), ("x ".repeat(150_000), "at least ")] {
+        let some = &long[..long.len() / 40];
+        for (family, body, blamed) in [
+            (&ultra(), json!({"state": long, "questions": nouls(2, "On?")}), "the state"),
+            (&ultra(), json!({"state": "s", "knowledge": long, "questions": nouls(2, "On?")}), "the knowledge"),
+            (&ultra(), json!({"state": "s", "questions": nouls(1, &long)}), "the question `q0`"),
+            (&plain, json!({"state": "s", "questions": nouls(2, &long)}), "the question `q0`"),
+            (&ultra(), json!({"state": "s", "questions": nouls(50, some)}), "the 50 questions together"),
+            (&plain, json!({"state": "s", "questions": nouls(80, some)}), "the 80 questions together"),
+        ] {
+            let message = prompt(family, &request(body), ROOMY).unwrap_err().to_string();
+            assert!(message.starts_with("This model's maximum context length is 10000 tokens. "), "{message}");
+            assert!(message.contains(&format!("The longest is {blamed}, with {at_least}")), "{message}");
+            assert!(message.contains("raise the context") && message.contains("state") == (blamed == "the state"));
+        }
+    }
+}
+
+#[test]
+fn a_repeated_state_is_held_once_and_its_rows_are_limited() {
+    let family = family(Template::Plain, AttentionMode::Full);
+    let limits = Limits { per_request_context: 100_000, ..Limits::new(&family, Some(20_000)).unwrap() };
+    let of = |count| {
+        prompt(&family, &request(json!({"state": "x".repeat(19_000), "questions": nouls(count, "On?")})), limits)
+    };
+    let one = of(1).unwrap();
+    let most = of(33).unwrap();
+    assert_eq!((most.input_tokens, most.passes.rows()), (33 * one.input_tokens, 33 * one.input_tokens));
+    assert!(most.held_bytes() > 4 * 19_000 && most.held_bytes() < 2 * one.held_bytes(), "{}", most.held_bytes());
+    assert_eq!(prompts(&most.passes), vec![prompts(&one.passes).remove(0); 33]);
+
+    let refusal = of(34).unwrap_err();
+    let counts = format!("compute {} rows; the limit is 640000,", 34 * one.input_tokens);
+    assert!(refusal.is_over_token_limit() && refusal.to_string().contains(&counts), "{refusal}");
+}
+
+/// Like a real vocabulary, it cannot tell from the bytes that a run of spaces is many tokens.
+struct Unscreened;
+
+impl Tokenizer for Unscreened {
+    fn encode(&self, text: &str, special_tokens: SpecialTokens) -> hunch_core::Result<Vec<u32>> {
+        ByteTokenizer.encode(&text[..text.floor_char_boundary(100)], special_tokens)
+    }
+
+    fn token_bytes(&self, token: u32) -> usize {
+        ByteTokenizer.token_bytes(token)
+    }
+}
+
+#[test]
+fn long_runs_are_refused_untokenized_and_as_much_broken_text_is_not() {
+    let ask = |body| ultra().prompt(&request(body), &Unscreened, SpecialTokens::Text, ROOMY);
+    for unit in [" ", " \n\t", "\u{3000}", "-=", "─", "ation"] {
+        let run = unit.repeat(1100) + "7";
+        let runs = run.repeat(300);
+        let words = (unit.repeat(100) + "7").repeat(3300);
+        for (body, part) in [
+            (json!({"state": runs, "questions": nouls(1, "On?")}), "the state"),
+            (json!({"state": "s", "knowledge": runs, "questions": nouls(1, "On?")}), "the knowledge"),
+            (json!({"state": "s", "questions": nouls(300, &run)}), "the questions"),
+        ] {
+            let refusal = ask(body).unwrap_err();
+            assert!(refusal.is_over_token_limit() && refusal.to_string().contains(&format!("Most are in {part}.")));
+        }
+        assert!(ultra().pack(&runs, &Unscreened, ROOMY).is_err() && ultra().pack(&words, &Unscreened, ROOMY).is_ok());
+        assert!(ask(json!({"state": words, "questions": nouls(1, "On?")})).is_ok());
+    }
 }
 
 #[test]
@@ -187,8 +268,8 @@ fn logits_are_cut_to_the_options_and_divided_by_both_temperatures() {
 
 #[test]
 fn a_score_of_one_level_is_answered_without_the_model() {
-    let (certain, open) =
-        (json!({"type": "score", "criteria": ["Only"]}), json!({"type": "noul", "instructions": "On?"}));
+    let certain = json!({"type": "score", "criteria": ["Only"]});
+    let open = json!({"type": "noul", "instructions": "On?"});
     let ask = |questions: Value, logits: &[f32]| {
         let request = request(json!({"state": "s", "questions": questions}));
         let prompt = prompt(&ultra(), &request, ROOMY).unwrap();
@@ -233,14 +314,15 @@ proptest! {
         let typed = format!("State:\n{state}\n\nQuestion:\n{instructions}\n\nOptions:");
         prop_assert!(whole.contains(&typed));
         let end = whole.find(&format!("State:\n{state}\n\nQuestion:\n")).unwrap() + "State:\n".len() + state.len();
-        prop_assert_eq!(text(&found.passes[0].tokens()[..found.state_tokens]), &whole[..end]);
+        prop_assert_eq!(text(&found.passes.first().unwrap().tokens()[..found.state_tokens]), &whole[..end]);
     }
 }
 
 #[test]
 fn a_huge_text_anywhere_is_refused_untokenized_but_one_that_fits_is_not() {
     // Tokenizing U+0004 would give a 422.
-    let (huge, part) = ("\x04".repeat(300_000), "\x04".repeat(5_000));
+    let huge = "\x04".repeat(300_000);
+    let part = "\x04".repeat(5_000);
     let noul = |instructions: &str| json!({"type": "noul", "instructions": instructions});
     let asking = |question: Value| json!({"state": "s", "questions": {"q": question}});
     for body in [
@@ -260,9 +342,10 @@ fn a_huge_text_anywhere_is_refused_untokenized_but_one_that_fits_is_not() {
 
     let unasked = json!({"state": huge, "questions": {"q": {"type": "score", "criteria": [huge]}}});
     assert!(ultra().prompt(&request(unasked), &ByteTokenizer, SpecialTokens::Text, ROOMY).is_ok());
-    let long = request(json!({"state": "x".repeat(300_000), "questions": {"q": noul("i")}}));
+    let long = request(json!({"state": "x ".repeat(150_000), "questions": {"q": noul("i")}}));
     let within = |tokens| {
-        let limits = Limits { per_question_context: tokens, per_request_context: tokens, max_pass_rows: tokens };
+        let limits =
+            Limits { per_question_context: tokens, per_request_context: tokens, max_pass_rows: tokens, ..ROOMY };
         ultra().prompt(&long, &ByteTokenizer, SpecialTokens::Text, limits)
     };
     assert!(within(within(400_000).unwrap().input_tokens).is_ok());

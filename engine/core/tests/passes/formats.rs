@@ -12,7 +12,8 @@ fn largest(values: &[f32]) -> f32 {
 }
 
 pub fn tensor(name: &str, format: Format, values: Vec<u8>, block_scales: Vec<u8>, scale: f32) -> Tensor {
-    let (values, block_scales) = (values.into(), block_scales.into());
+    let values = values.into();
+    let block_scales = block_scales.into();
     Tensor { name: name.into(), rows: 4, columns: 32, format, values, block_scales, scale }
 }
 
@@ -37,7 +38,9 @@ fn modelopts_bytes_are_reproduced_and_decoded() {
         let hex = serde_json::from_value::<Vec<String>>(rows.clone()).unwrap().concat();
         (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
     };
-    let (input, nvfp4, fp8) = (floats(&vectors["input"]), &vectors["nvfp4"], &vectors["fp8"]);
+    let input = floats(&vectors["input"]);
+    let nvfp4 = &vectors["nvfp4"];
+    let fp8 = &vectors["fp8"];
 
     let encoded = &requantized(&[of_floats(&input)], Role::Projection, Format::Nvfp4).unwrap()[0];
     assert_eq!(nvfp4["weight_scale_2"], f64::from(encoded.scale));
@@ -59,7 +62,8 @@ fn modelopts_bytes_are_reproduced_and_decoded() {
 #[test]
 fn every_e4m3_code_has_the_value_of_its_fields() {
     for code in 0..0x7F_u8 {
-        let (exponent, mantissa) = (i32::from(code >> 3), f32::from(code & 7));
+        let exponent = i32::from(code >> 3);
+        let mantissa = f32::from(code & 7);
         let value = if exponent == 0 { mantissa / 512.0 } else { 2f32.powi(exponent - 7) * (1.0 + mantissa / 8.0) };
         assert_eq!((from_e4m3(code), from_e4m3(code | 0x80)), (value, -value));
         assert_eq!((to_e4m3(value), to_e4m3(-value)), (code, code | 0x80));

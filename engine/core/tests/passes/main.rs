@@ -6,6 +6,7 @@ mod plan;
 #[path = "../../../../tests/common/reference.rs"]
 mod reference;
 mod requantize;
+mod schedule;
 mod vendors;
 
 fn seeded() -> proptest::test_runner::Config {

@@ -50,11 +50,15 @@ fn siblings_continue_from_their_parent_and_not_from_each_other() {
 }
 
 #[test]
-fn a_pass_just_over_one_panel_is_cut_in_two_even_ones() {
-    let mut pass = Pass::default();
-    pass.push(&[0; 1030], None, Mask::Causal);
-    let panels = Plan::new(pass, 1024).panels;
-    assert_eq!(panels.iter().map(|panel| panel.rows.len()).collect::<Vec<_>>(), [576, 454]);
+fn panels_are_even_and_whole_waves_of_256_rows_where_their_size_allows() {
+    let cut = |rows: usize, panel_rows| {
+        let mut pass = Pass::default();
+        pass.push(&vec![0; rows], None, Mask::Causal);
+        Plan::new(pass, panel_rows).panels.iter().map(|panel| panel.rows.len()).collect::<Vec<_>>()
+    };
+    assert_eq!(cut(1030, 960), [576, 454]);
+    assert_eq!(cut(4128, 1280), [1280, 1024, 1024, 800]);
+    assert!(cut(32768, 1280).iter().all(|rows| rows % 256 == 0));
 }
 
 proptest! {

@@ -12,7 +12,8 @@ pub fn requantized(parts: &[Tensor], role: Role, format: Format) -> hunch_core::
     let encoders = Encoder::for_stack(&stack, role, |part| largest_magnitude(part, 0..part.rows))?;
     let encoded = |encoder: &Encoder| {
         let (code_bytes, scale_bytes) = encoder.row_bytes();
-        let (mut codes, mut scales) = (vec![0; 4 * code_bytes], vec![0; 4 * scale_bytes]);
+        let mut codes = vec![0; 4 * code_bytes];
+        let mut scales = vec![0; 4 * scale_bytes];
         encoder.encode(0, &mut codes[..code_bytes], &mut scales[..scale_bytes]);
         encoder.encode(1, &mut codes[code_bytes..], &mut scales[scale_bytes..]);
         tensor("w", format, codes, scales, encoder.scale)

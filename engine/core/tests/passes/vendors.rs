@@ -1,15 +1,15 @@
 //! What is particular to Intern-Decision, H2O-Lightning, Clef and Tern, over the tokenizer with a token a byte.
 
 use crate::family::{ByteTokenizer, ROOMY, prompt, prompts, request, text};
-use hunch_core::answer::{self, Style};
+use hunch_core::answer::Scoring;
 use hunch_core::family::*;
 use hunch_core::pass::Mask;
-use hunch_core::request::Request;
+use hunch_core::request::{Reader, Request};
+use hunch_core::response::{Response, Signature, Usage};
 use serde_json::{Value, json};
 
-const CAUSAL: Calibration =
-    Calibration { temperatures: Temperatures { noul: 0.8, choice: 0.75, score: 0.65 }, noul_floor: 0.801 };
-const TWO_WAY: Calibration = Calibration { temperatures: Temperatures::ONE, noul_floor: 0.0 };
+const CAUSAL: Temperatures = Temperatures { noul: 0.8, choice: 0.75, score: 0.65 };
+const TWO_WAY: Temperatures = Temperatures::ONE;
 
 fn intern() -> Family {
     Family::intern(2.0, 50_000)
@@ -27,6 +27,7 @@ fn lightning(change: impl FnOnce(&mut Lightning)) -> Family {
         max_state_tokens: None,
         causal: CAUSAL,
         two_way: Some(TWO_WAY),
+        ..Lightning::default()
     };
     change(&mut lightning);
     let codes = ["A", "B", "γ"].map(String::from).into();
@@ -43,9 +44,9 @@ fn nouls(names: std::ops::Range<usize>) -> Value {
     names.map(|name| (format!("q{name}"), json!({"type": "noul", "instructions": format!("Is it {name}? ")}))).collect()
 }
 
-/// Of a request whose body is `json`, which keeps its numbers as they are typed.
+/// The prompt of a request whose body is `json`, which keeps its numbers as they are typed.
 fn written(family: &Family, json: &str) -> String {
-    text(prompt(family, &Request::parse(json.as_bytes(), "").unwrap(), ROOMY).unwrap().passes[0].tokens())
+    text(prompt(family, &Request::parse(json.as_bytes(), "").unwrap(), ROOMY).unwrap().passes.first().unwrap().tokens())
 }
 
 #[track_caller]
@@ -59,7 +60,7 @@ fn intern_writes_the_state_as_indented_json_and_the_rest_as_python_prints_it() {
         &intern(),
         r#"{"state": {"z": [1e2, {}, [], {"é": null}], "a": "x\n"}, "questions": {
             "a\"b": {"type": "choice", "instructions": {"k": [true, null, 1E-5, "it's", "'\"\\\t\u007f\u00a0é\u0301\u200b\udb40\udc01"]}, "criteria": {"x": null}},
-            "aliased": {"type": "noul", "instructions": "?", "criteria": {"YES": "y", "true": "t", "false": null}},
+            "aliased": {"type": "noul", "instructions": "?", "criteria": {"YES": "y", "false": null}},
             "null": {"type": "score", "instructions": null, "criteria": [[false]]},
             "bare": {"type": "choice", "criteria": {"x": " \u001c"}}}}"#,
     );
@@ -84,12 +85,12 @@ fn intern_writes_the_state_as_indented_json_and_the_rest_as_python_prints_it() {
 fn intern_asks_sixteen_at_a_time_over_one_state() {
     let of = |names| prompt(&intern(), &request(json!({"state": "pump", "questions": nouls(names)})), ROOMY).unwrap();
     let all = of(0..35);
-    let [pass] = &all.passes[..] else { panic!("{} passes", all.passes.len()) };
+    let [pass] = &Vec::from_iter(all.passes.iter())[..] else { panic!("{} passes", all.passes.len()) };
     assert_eq!((pass.segments().len(), text(pass.tokens()).matches("pump").count()), (4, 1));
     for (segment, names) in [(1, 0..16), (2, 16..32), (3, 32..35)] {
         let whole: String =
             pass.lineage(segment).iter().map(|segment| text(&pass.tokens()[segment.rows.clone()])).collect();
-        assert_eq!(whole, text(of(names).passes[0].tokens()));
+        assert_eq!(whole, text(of(names).passes.first().unwrap().tokens()));
     }
     assert_eq!(pass.reads().len(), 35);
     for (name, &row) in pass.reads().iter().enumerate() {
@@ -99,7 +100,7 @@ fn intern_asks_sixteen_at_a_time_over_one_state() {
     let longest = all.state_tokens + pass.segments()[2].rows.len();
     let limits = Limits { per_question_context: longest - 1, ..ROOMY };
     let refusal = prompt(&intern(), &request(json!({"state": "pump", "questions": nouls(0..35)})), limits).unwrap_err();
-    assert_holds(&refusal.to_string(), "the questions `q16` to `q31`");
+    assert_holds(&refusal.to_string(), "the 16 questions together");
     assert!(refusal.is_over_token_limit());
 }
 
@@ -114,7 +115,7 @@ fn a_typed_marker_is_text_or_is_refused_at_its_place() {
     ] {
         let request =
             request(json!({"state": state, "knowledge": typed, "questions": {"first": noul, name: question}}));
-        let pass = prompt(&intern(), &request, ROOMY).unwrap().passes.remove(0);
+        let pass = prompt(&intern(), &request, ROOMY).unwrap().passes.first().unwrap();
         assert_eq!((text(pass.tokens()).matches("«<decision>»").count(), pass.reads().len()), (2, 2));
         let refusal = intern().prompt(&request, &ByteTokenizer, SpecialTokens::Parse, ROOMY).unwrap_err();
         assert!(refusal.status == 422 && refusal.to_string().starts_with(&format!("{place}: ")), "{refusal}");
@@ -125,7 +126,7 @@ fn a_typed_marker_is_text_or_is_refused_at_its_place() {
 fn lightning_writes_each_kind_of_value_in_its_own_way() {
     let body = r#"{"state": {"z": [1.50, "é"], "a": null}, "questions": {
         "a": {"type": "choice", "instructions": {"é🙂": [1]}, "criteria": {"x": null, "y": {"k": [1, 2]}, "z": " "}},
-        "b": {"type": "noul", "instructions": " \n", "criteria": {"yes": "y", "false": "", "no": "n"}},
+        "b": {"type": "noul", "instructions": " \n", "criteria": {"yes": "y", "false": ""}},
         "c": {"type": "score", "instructions": null, "criteria": ["low", "high"]},
         "d": {"type": "score", "criteria": ["only"]}}}"#;
     let found = prompt(&lightning(unchanged), &Request::parse(body.as_bytes(), "").unwrap(), ROOMY).unwrap();
@@ -154,8 +155,9 @@ fn lightnings_recorded_logits_give_its_recorded_answers() {
     let prompt = prompt(&lightning(unchanged), &request, ROOMY).unwrap();
     let logits = [-1.2593203, -2.953926, -4.2337217, -2.6440468, -3.132472, 9.0];
     let logits = prompt.option_logits(&request.questions, &logits, Temperatures::ONE).unwrap();
-    for (noul_floor, noul) in [(prompt.calibration.noul_floor, 0.801), (0.0, 0.648062)] {
-        let body = answer::response(Style { noul_floor, ..Style::default() }, &request.questions, &logits, 0).unwrap();
+    for (noul_floor, noul) in [(0.801, 0.801), (0.0, 0.648062)] {
+        let answers = Scoring { noul_floor, ..Scoring::default() }.answers(&request.questions, &logits).unwrap();
+        let body = Response { request: request.clone(), answers, usage: Usage::default() }.body(Signature::default());
         let body: Value = serde_json::from_slice(&body).unwrap();
         let choice = [
             ("probabilities/a", 0.890189),
@@ -173,12 +175,16 @@ fn lightnings_recorded_logits_give_its_recorded_answers() {
 }
 
 #[test]
-fn a_request_chooses_lightnings_mask_and_with_it_the_calibration() {
+fn a_request_chooses_lightnings_mask_and_with_it_the_temperatures() {
     let asking = |mode: Value| request(json!({"state": "pump", "attention_mode": mode, "questions": nouls(0..3)}));
     let two_way = Family { attention: AttentionMode::Full, ..lightning(unchanged) };
     let shape = |family: &Family, mode| {
-        let Prompt { passes, calibration, .. } = prompt(family, &asking(mode), ROOMY).unwrap();
-        (text(passes[0].tokens()).matches("pump").count(), passes[0].segments()[0].mask, calibration)
+        let Prompt { passes, temperatures_by_type, .. } = prompt(family, &asking(mode), ROOMY).unwrap();
+        (
+            text(passes.first().unwrap().tokens()).matches("pump").count(),
+            passes.first().unwrap().segments()[0].mask,
+            temperatures_by_type,
+        )
     };
     assert_eq!(shape(&two_way, Value::Null), (3, Mask::Bidirectional, TWO_WAY));
     assert_eq!(shape(&two_way, json!(" One-Way ")), (1, Mask::Causal, CAUSAL));
@@ -198,6 +204,10 @@ fn a_state_that_lightnings_vendor_would_cut_is_refused() {
     let of = |bytes| prompt(&family, &request(json!({"state": "x".repeat(bytes), "questions": nouls(0..1)})), ROOMY);
     assert_holds(&prompts(&of(100).unwrap().passes)[0], &"x".repeat(100));
     assert_holds(&of(101).unwrap_err().to_string(), "The state has 101 tokens; this model's limit for it is 100.");
+
+    let over = request(json!({"state": "x".repeat(101), "questions": nouls(0..1)}));
+    let tally = family.count(&over, &[], &ByteTokenizer, SpecialTokens::Text, ROOMY).unwrap();
+    assert!(tally.limits.contains(&("max_state_tokens", 101, 100)) && tally.refusal == of(101).err());
 }
 
 #[test]
@@ -208,7 +218,7 @@ fn clef_sorts_the_options_and_gives_their_logits_back_in_request_order() {
         "one": {"type": "score", "criteria": ["only"]},
     }}));
     let found = prompt(&clef(), &request, ROOMY).unwrap();
-    let pass = &found.passes[0];
+    let pass = found.passes.first().unwrap();
     assert_holds(
         &text(pass.tokens()),
         "STATE:\n{\"a\":{\"B\":3,\"y\":2},\"z\":1}\n\nSCHEMA FIELDS:\n\nFIELD 1\nID: who\nTYPE: choice\n",
@@ -242,14 +252,14 @@ fn decisions_questions_go_by_their_names_if_each_has_its_own() {
     let asking = |names: &[Value]| {
         let questions: Value =
             names.iter().map(|name| json!({"type": "predicate", "instructions": "On?", "name": name})).collect();
-        let request =
-            Request::decisions(json!({"input": "s", "questions": questions}).to_string().as_bytes(), &[]).unwrap();
-        prompt(&clef(), &request, ROOMY).map(|prompt| text(prompt.passes[0].tokens()))
+        let body = json!({"input": "s", "questions": questions}).to_string();
+        let reader = Reader { names: &[], images: &Err("It has no tower.".into()) };
+        let request = reader.decisions(hunch_core::json::parse(body.as_bytes()).unwrap(), Vec::new()).unwrap();
+        prompt(&clef(), &request, ROOMY).map(|prompt| text(prompt.passes.first().unwrap().tokens()))
     };
     for (second, shown) in [(json!("b"), "b"), (json!("a"), "1"), (json!(""), "1"), (Value::Null, "1")] {
         assert_holds(&asking(&[json!("a"), second]).unwrap(), &format!("FIELD 2\nID: {shown}\n"));
     }
-    assert_holds(&asking(&vec![Value::Null; 257]).unwrap_err().to_string(), "at most 256 questions");
 }
 
 #[test]
@@ -261,8 +271,17 @@ fn knowledge_ends_the_system_turn_and_is_a_pack_where_the_state_is_shared() {
         let request = request(json!({"state": "s", "knowledge": "<think>", "questions": nouls(0..2)}));
         let mut found = family.prompt(&request, &ByteTokenizer, SpecialTokens::Parse, ROOMY).unwrap();
         let (count, job) = family.pack("<think>", &ByteTokenizer, ROOMY).unwrap();
-        assert!(text(&found.passes[0].tokens()[..count + 1]).ends_with("\n<think>«<|im_end|>»"), "{}", family.name());
-        assert_eq!((job.pack.is_some(), found.take_job().pack), (is_pack, job.pack), "{}", family.name());
+        assert!(
+            text(&found.passes.first().unwrap().tokens()[..count + 1]).ends_with("\n<think>«<|im_end|>»"),
+            "{}",
+            family.name()
+        );
+        assert_eq!(
+            (job.knowledge.is_some(), found.take_job(0).knowledge),
+            (is_pack, job.knowledge),
+            "{}",
+            family.name()
+        );
     }
 }
 
@@ -298,7 +317,7 @@ fn a_huge_text_is_refused_untokenized_by_every_family() {
             asking("q", json!({"type": "noul", "criteria": {"true": huge}})),
             asking("q", json!({"type": "choice", "criteria": {&huge: "a"}})),
         ] {
-            assert_holds(&prompt(&family, &request(body), ROOMY).unwrap_err().to_string(), "has at least 300");
+            assert_holds(&prompt(&family, &request(body), ROOMY).unwrap_err().to_string(), "with at least 300");
         }
     }
     let members = vec![0; 20_001];
@@ -306,6 +325,45 @@ fn a_huge_text_is_refused_untokenized_by_every_family() {
         (intern(), json!({"state": members, "questions": nouls(0..1)})),
         (lightning(unchanged), asking("q", json!({"type": "noul", "instructions": members}))),
     ] {
-        assert_holds(&prompt(&family, &request(body), ROOMY).unwrap_err().to_string(), "has at least 20001 tokens");
+        assert_holds(&prompt(&family, &request(body), ROOMY).unwrap_err().to_string(), "to at least 20001 tokens");
+    }
+}
+
+#[test]
+fn every_family_reads_a_nouls_descriptions_however_they_are_keyed() {
+    let d3 = Family { template: Template::Header, ..lightning(unchanged) };
+    for family in every_family().into_iter().chain([d3]) {
+        let keyed = |yes: &str, no: &str| {
+            let question = json!({"type": "noul", "instructions": "Hot?", "criteria": {yes: "Glows", no: "Dull"}});
+            written(&family, &json!({"state": "s", "questions": {"q": question}}).to_string())
+        };
+        let plain = keyed("true", "false");
+        assert!(plain.contains("Glows") && plain.contains("Dull"), "{plain}");
+        for (yes, no) in [("yes", "no"), ("True", "FALSE"), ("YES", "false")] {
+            assert_eq!(keyed(yes, no), plain, "{}", family.name());
+        }
+    }
+}
+
+#[test]
+fn bare_base64_is_an_image_to_lightning_alone() {
+    let request = request(json!({"state": {"photo": format!("/9j/{}", "A".repeat(60))}, "questions": nouls(0..1)}));
+    let refusal = prompt(&lightning(unchanged), &request, ROOMY).unwrap_err();
+    assert!(
+        refusal.kind() == Some("unsupported") && refusal.to_string().starts_with("body.state.photo: "),
+        "{refusal}"
+    );
+    assert!(prompt(&intern(), &request, ROOMY).is_ok());
+}
+
+#[test]
+fn every_family_takes_400_questions() {
+    let limits =
+        Limits { per_question_context: 200_000, per_request_context: 200_000, max_pass_rows: 200_000, ..ROOMY };
+    for family in every_family() {
+        let found = prompt(&family, &request(json!({"state": "s", "questions": nouls(0..400)})), limits).unwrap();
+        let pass = found.passes.first().unwrap();
+        assert_eq!(pass.reads().len() + pass.fields().count(), 400);
+        assert!(pass.fields().count() <= hunch_core::joint::MAX_FIELDS);
     }
 }

@@ -1,6 +1,7 @@
-use hunch_core::answer::{Confidence, Style, response};
+use hunch_core::answer::{Confidence, Scoring};
 use hunch_core::json::Value;
-use hunch_core::request::{Kind, Question};
+use hunch_core::request::{Kind, Request};
+use hunch_core::response::{Response, Signature, Usage};
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -13,12 +14,16 @@ fn score(levels: usize) -> Kind {
 }
 
 fn body(kind: Kind, logits: &[f64], is_demo: bool) -> hunch_core::Result<serde_json::Value> {
-    styled(Style { model: "m", is_demo, ..Style::default() }, kind, logits)
+    scored(Scoring::default(), kind, logits, is_demo)
 }
 
-fn styled(style: Style, kind: Kind, logits: &[f64]) -> hunch_core::Result<serde_json::Value> {
-    let questions = [Question { name: "q".into(), instructions: Value::Null, has_instructions: false, kind }];
-    response(style, &questions, &[logits.into()], 12).map(|body| serde_json::from_slice(&body).unwrap())
+fn scored(scoring: Scoring, kind: Kind, logits: &[f64], is_demo: bool) -> hunch_core::Result<serde_json::Value> {
+    let mut request =
+        Request::parse(br#"{"state": "", "questions": {"q": {"type": "noul", "instructions": "?"}}}"#, "").unwrap();
+    request.questions[0].kind = kind;
+    let answers = scoring.answers(&request.questions, &[logits.into()])?;
+    let response = Response { request, answers, usage: Usage { input_tokens: 12, ..Usage::default() } };
+    Ok(serde_json::from_slice(&response.body(Signature { model: "m", is_demo })).unwrap())
 }
 
 fn answer(kind: Kind, p: &[f64]) -> serde_json::Value {
@@ -59,8 +64,8 @@ fn scores_meet_the_protocols_vectors() {
 fn a_noul_is_the_probability_of_yes_and_only_a_demo_says_so() {
     let noul = || Kind::Noul(Value::Null);
     assert_near(&answer(noul(), &[0.19, 0.81])["noul"], 0.81);
-    let (answers, usage) =
-        (json!({"q": {"type": "noul", "noul": 0.5}}), json!({"input_tokens": 12, "output_tokens": 0}));
+    let answers = json!({"q": {"type": "noul", "noul": 0.5}});
+    let usage = json!({"input_tokens": 12, "output_tokens": 0});
     assert_eq!(body(noul(), &[3.0, 3.0], false).unwrap(), json!({"model": "m", "answers": answers, "usage": usage}));
     assert_eq!(body(noul(), &[3.0, 3.0], true).unwrap()["x_demo"], true);
 }
@@ -91,12 +96,12 @@ proptest! {
 
 #[test]
 fn top_confidence_is_the_largest_probability() {
-    let top = Style { confidence: Confidence::Top, ..Style::default() };
+    let top = Scoring { confidence: Confidence::Top, ..Scoring::default() };
     for (kind, p, expected) in
         [(choice(3), &[0.2, 0.7, 0.1][..], 0.7), (score(3), &[0.5, 0.1, 0.4], 0.5), (choice(1), &[1.0], 1.0)]
     {
         let logits: Vec<f64> = p.iter().copied().map(f64::ln).collect();
-        let found = styled(top, kind, &logits).unwrap()["answers"]["q"]["confidence"].as_f64().unwrap();
+        let found = scored(top, kind, &logits, false).unwrap()["answers"]["q"]["confidence"].as_f64().unwrap();
         assert!((found - expected).abs() < 1e-12, "{found}");
     }
 }
@@ -104,8 +109,8 @@ fn top_confidence_is_the_largest_probability() {
 #[test]
 fn the_floor_moves_only_a_noul_that_is_nearer_to_even() {
     let floored = |yes: f64| {
-        let style = Style { noul_floor: 0.801, ..Style::default() };
-        styled(style, Kind::Noul(Value::Null), &[(1.0 - yes).ln(), yes.ln()]).unwrap()["answers"]["q"]["noul"]
+        let scoring = Scoring { noul_floor: 0.801, ..Scoring::default() };
+        scored(scoring, Kind::Noul(Value::Null), &[(1.0 - yes).ln(), yes.ln()], false).unwrap()["answers"]["q"]["noul"]
             .as_f64()
             .unwrap()
     };

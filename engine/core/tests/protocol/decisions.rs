@@ -1,11 +1,13 @@
-use hunch_core::answer::{self, Style, Usage};
+use hunch_core::answer::Scoring;
 use hunch_core::refusal::Refusal;
-use hunch_core::request::{Api, Request};
+use hunch_core::request::{Api, Reader, Request};
+use hunch_core::response::{Response, Signature, Usage};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 fn read(body: &Value) -> Result<Request, Refusal> {
-    Request::decisions(body.to_string().as_bytes(), &["m".into()])
+    let reader = Reader { names: &["m".into()], images: &Err("It has no tower.".into()) };
+    reader.decisions(hunch_core::json::parse(body.to_string().as_bytes())?, Vec::new())
 }
 
 fn whole() -> Value {
@@ -26,13 +28,14 @@ fn with(pointer: &str, value: Value) -> Value {
 
 fn answered(request: &Request, logits: &[Vec<f64>]) -> Value {
     let usage = Usage { input_tokens: 9, cached_tokens: 4, cache_write_tokens: 0 };
-    serde_json::from_slice(&answer::body(Style { model: "m", ..Style::default() }, request, logits, usage).unwrap())
-        .unwrap()
+    let answers = Scoring::default().answers(&request.questions, logits).unwrap();
+    let response = Response { request: request.clone(), answers, usage };
+    serde_json::from_slice(&response.body(Signature { model: "m", is_demo: false })).unwrap()
 }
 
 #[test]
 fn it_asks_what_its_system_one_twin_asks_and_the_twin_is_taken_too() {
-    let twin = json!({"model": "m", "knowledge_name": "n", "state": {"b": 1, "a": 2}, "questions": {
+    let twin = json!({"model": "m", "knowledge_name": "n", "safety_identifier": "x", "state": {"b": 1, "a": 2}, "questions": {
         "0": {"type": "noul", "instructions": "On?\n[{}]"},
         "1": {"type": "choice", "instructions": "Which?", "criteria": {"a": "first", "true": null}},
         "2": {"type": "score", "instructions": "", "criteria": ["low", "high: very"]},
@@ -87,10 +90,7 @@ fn the_response_has_arrays_typed_values_and_the_packs_tokens() {
                   "input_tokens_details": {"cached_tokens": 4, "cache_write_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}});
     assert_eq!(answered(&request, &[vec![1.0, 1.0], vec![-9e9, 0.0], vec![2.0, 2.0]]), expected);
     let broken = [vec![1.0, 1.0], vec![f64::NAN, 0.0], vec![2.0, 2.0]];
-    assert_eq!(
-        Refusal::from(answer::body(Style::default(), &request, &broken, Usage::default()).unwrap_err()).status,
-        500
-    );
+    assert_eq!(Refusal::from(Scoring::default().answers(&request.questions, &broken).unwrap_err()).status, 500);
 }
 
 #[test]

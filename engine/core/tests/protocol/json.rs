@@ -119,7 +119,8 @@ fn python_writes_the_same_bytes() {
         assert!(std::env::var("CI").as_deref() != Ok("true"), "python3 is absent, and CI skips nothing");
         return std::io::stderr().write_all(b"skipped: python3 is absent\n").unwrap();
     };
-    let (strategy, mut runner) = (documents(), TestRunner::new(crate::seeded()));
+    let strategy = documents();
+    let mut runner = TestRunner::new(crate::seeded());
     let documents: Vec<String> = (0..5000).map(|_| strategy.new_tree(&mut runner).unwrap().current()).collect();
     python.stdin.take().unwrap().write_all(documents.join("\n").as_bytes()).unwrap();
     let output = String::from_utf8(python.wait_with_output().unwrap().stdout).unwrap();

@@ -2,8 +2,10 @@
 
 mod answer;
 mod decisions;
+mod images;
 mod json;
 mod request;
+mod unread;
 
 use proptest::test_runner::{Config, RngSeed};
 

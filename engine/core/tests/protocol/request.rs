@@ -1,25 +1,25 @@
 use hunch_core::json::{Value, parse};
 use hunch_core::refusal::Refusal;
-use hunch_core::request::{Kind, Request};
+use hunch_core::request::{Kind, Reader, Request};
 use proptest::prelude::*;
 use serde_json::json;
 
-fn read(body: &serde_json::Value) -> Result<Request, Refusal> {
+pub fn read(body: &serde_json::Value) -> Result<Request, Refusal> {
     Request::parse(body.to_string().as_bytes(), "d3-lite")
 }
 
-fn asking(question: serde_json::Value) -> serde_json::Value {
+pub fn asking(question: serde_json::Value) -> serde_json::Value {
     json!({"state": "s", "questions": {"q": question}})
 }
 
-fn with(field: &str, value: serde_json::Value) -> serde_json::Value {
+pub fn with(field: &str, value: serde_json::Value) -> serde_json::Value {
     let mut body = asking(json!({"type": "noul", "instructions": "i"}));
     body[field] = value;
     body
 }
 
 /// Each fault of a 422 as `loc type`.
-fn faults(body: &serde_json::Value) -> Vec<String> {
+pub fn faults(body: &serde_json::Value) -> Vec<String> {
     let refusal = read(body).unwrap_err();
     assert_eq!(refusal.status, 422, "{refusal}");
     let body: serde_json::Value = serde_json::from_slice(&refusal.body()).unwrap();
@@ -41,7 +41,7 @@ fn order_and_text_are_kept_and_unknown_fields_ignored() {
     let request =
         read(&json!({"state": {"b": 1, "a": 2}, "knowledge": " k \n\x1f", "x": 1, "images": [], "questions": {
             " Z ": {"type": "choice", "criteria": {"2": null, "1": ["one"]}, "x": 1},
-            "a": {"type": "noul", "criteria": {"true": "yes", "x": 1}},
+            "a": {"type": "noul", "criteria": {"Yes": "yes"}},
             "m": {"type": "score", "instructions": {"ask": 1}, "criteria": [""]},
         }}))
         .unwrap();
@@ -49,14 +49,20 @@ fn order_and_text_are_kept_and_unknown_fields_ignored() {
     assert_eq!(request.knowledge.as_deref(), Some(" k"));
     let questions: Vec<_> = request.questions.into_iter().map(|question| (question.name, question.kind)).collect();
     let choice = Kind::Choice(vec![("2".into(), Value::Null), ("1".into(), parse(b"[\"one\"]").unwrap())]);
-    let noul = Kind::Noul(parse(br#"{"true": "yes", "x": 1}"#).unwrap());
+    let noul = Kind::Noul(parse(br#"{"true": "yes"}"#).unwrap());
     assert_eq!(questions, [(" Z ".into(), choice), ("a".into(), noul), ("m".into(), Kind::Score(vec!["".into()]))]);
 }
 
 #[test]
-fn the_model_may_be_absent_its_own_name_or_any_jev() {
-    for name in [json!(null), json!("d3-lite"), json!("D3-Lite"), json!("jev-1.13.0")] {
-        assert!(read(&with("model", name)).is_ok());
+fn the_model_may_be_absent_its_own_name_default_or_jev_behind_any_gateway() {
+    assert!(read(&with("model", json!(null))).is_ok());
+    let gateways = ["typesafe/jev-1.13", "typesafe-ai/jev", "~typesafe/jev-latest", "a/b/Jev-2:free", "typesafe:jev"];
+    for name in ["d3-lite", "D3-Lite", "default", "jev-1.13.0"].into_iter().chain(gateways) {
+        assert!(read(&with("model", json!(name))).is_ok(), "{name}");
+    }
+    for name in ["jevons", "typesafe/other", "not-jev", ""] {
+        let refusal = read(&with("model", json!(name))).unwrap_err().with_remedy("unknown_model", "Rename it.");
+        assert!(refusal.to_string().ends_with("and Jev's names. Rename it."), "{name}");
     }
 }
 
@@ -85,6 +91,12 @@ fn each_fault_has_its_place_and_type() {
         (asking(json!({"type": "noul", "instructions": true})), "body.questions.q.instructions text_type"),
         (asking(json!({"type": "noul", "criteria": ["a"]})), "body.questions.q.criteria dict_type"),
         (asking(json!({"type": "noul", "criteria": {"true": 1}})), "body.questions.q.criteria.true text_type"),
+        (asking(json!({"type": "noul", "criteria": {"maybe": "a"}})), "body.questions.q.criteria.maybe value_error"),
+        (asking(json!({"type": "noul", "criteria": {"1": "a"}})), "body.questions.q.criteria.1 value_error"),
+        (
+            asking(json!({"type": "noul", "criteria": {"no": "a", "False": "b"}})),
+            "body.questions.q.criteria.False value_error",
+        ),
         (asking(json!({"type": "choice"})), "body.questions.q.criteria missing"),
         (choice(json!(["a"])), "body.questions.q.criteria dict_type"),
         (choice(options(0)), "body.questions.q.criteria too_short"),
@@ -116,7 +128,7 @@ fn limits_are_inclusive() {
     let instructions = |depth| asking(json!({"type": "noul", "instructions": nested(depth)}));
     for (most, too_many, status) in [
         (levels(10), levels(11), 422),
-        (questions(256), questions(257), 422),
+        (questions(400), questions(401), 422),
         (with("state", nested(64)), with("state", nested(65)), 400),
         (instructions(64), instructions(65), 400),
     ] {
@@ -137,7 +149,8 @@ fn a_refusal_cannot_dwarf_its_request() {
 #[test]
 fn a_token_limit_is_reported_under_both_pairs_of_keys() {
     let body: serde_json::Value = serde_json::from_slice(&Refusal::max_tokens_exceeded("9 of 8.").body()).unwrap();
-    let (kind, message) = ("max_tokens_exceeded", "9 of 8.");
+    let kind = "max_tokens_exceeded";
+    let message = "9 of 8.";
     assert_eq!(body, json!({"detail": {"error_type": kind, "type": kind, "message": message, "msg": message}}));
 }
 
@@ -173,7 +186,8 @@ proptest! {
 #[test]
 fn an_alias_names_the_model_and_a_documents_name_is_left_to_its_holder() {
     let names = ["d3-lite".into(), "house".into()];
-    let read = |body: serde_json::Value| Request::system_one(body.to_string().as_bytes(), &names);
+    let reader = Reader { names: &names, images: &Err("It has no tower.".into()) };
+    let read = |body: serde_json::Value| reader.system_one(parse(body.to_string().as_bytes())?, Vec::new());
     assert!(read(with("model", json!("House"))).is_ok());
     assert!(read(with("model", json!("mouse"))).unwrap_err().to_string().contains("`d3-lite`, `house`"));
     assert_eq!(read(with("knowledge_name", json!("n"))).unwrap().knowledge_name.as_deref(), Some("n"));

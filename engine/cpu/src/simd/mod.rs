@@ -198,7 +198,8 @@ mod tests {
                     simd.accumulate(Strided { values: &values, output_step, input_step }, &inputs, &mut sums, rows);
                     for (output, lane) in (0..outputs).flat_map(|output| (0..rows).map(move |lane| (output, lane))) {
                         let term = |sum: f32, k: usize| {
-                            let (weight, input) = (values[output * output_step + k * input_step], inputs[k].0[lane]);
+                            let weight = values[output * output_step + k * input_step];
+                            let input = inputs[k].0[lane];
                             if simd.name() == "plain" { sum + weight * input } else { weight.mul_add(input, sum) }
                         };
                         let runs = (0..terms).step_by(RUN).map(|k| (k..terms.min(k + RUN)).fold(0.0, term));

@@ -39,8 +39,10 @@ pub fn transpose(square: &[Lanes; LANES], turned: &mut [Lanes; LANES]) {
             // SAFETY: each pointer is to four floats.
             let load = |row: usize| unsafe { _mm256_loadu2_m128(four(row + 4), four(row)) };
             let [a, b, c, d] = [load(0), load(1), load(2), load(3)];
-            let (ac_low, ac_high) = (_mm256_unpacklo_ps(a, c), _mm256_unpackhi_ps(a, c));
-            let (bd_low, bd_high) = (_mm256_unpacklo_ps(b, d), _mm256_unpackhi_ps(b, d));
+            let ac_low = _mm256_unpacklo_ps(a, c);
+            let ac_high = _mm256_unpackhi_ps(a, c);
+            let bd_low = _mm256_unpacklo_ps(b, d);
+            let bd_high = _mm256_unpackhi_ps(b, d);
             let registers = [
                 _mm256_unpacklo_ps(ac_low, bd_low),
                 _mm256_unpackhi_ps(ac_low, bd_low),
@@ -56,7 +58,7 @@ pub fn transpose(square: &[Lanes; LANES], turned: &mut [Lanes; LANES]) {
 }
 
 /// # Safety
-/// As [`accumulate`].
+/// The caller upholds what [`accumulate`] requires.
 #[target_feature(enable = "avx2,fma")]
 pub unsafe fn accumulate_avx2<const N: usize, const OUTPUTS: usize>(
     matrix: Strided,
@@ -68,7 +70,7 @@ pub unsafe fn accumulate_avx2<const N: usize, const OUTPUTS: usize>(
 }
 
 /// # Safety
-/// As [`accumulate`].
+/// The caller upholds what [`accumulate`] requires.
 #[target_feature(enable = "avx512f")]
 pub unsafe fn accumulate_avx512(matrix: Strided, inputs: &[Lanes], sums: &mut [Lanes]) {
     // SAFETY: the contract is the caller's.

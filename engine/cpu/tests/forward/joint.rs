@@ -4,11 +4,11 @@ use crate::random::{self, QWEN, Random};
 use crate::{bits, load};
 use hunch_checkpoint::{Dtype, Stored, Tensors, joint};
 use hunch_core::formats::{Format, Precision};
-use hunch_core::forward::{Runner, Stepper};
-use hunch_core::joint::{MOST_FIELDS, Sizes};
+use hunch_core::forward::DynForward;
+use hunch_core::joint::{MAX_FIELDS, Sizes};
 use hunch_core::model::{Geometry, Head, Model};
 use hunch_core::pass::{Field, Mask, Pass};
-use hunch_core::schedule::{Job, Scheduler};
+use hunch_core::schedule::Scheduler;
 use hunch_core::tensor::{Bytes, Tensor};
 use std::time::Duration;
 
@@ -23,7 +23,8 @@ fn bytes(count: usize, value: impl Fn(usize) -> f32) -> Bytes {
 }
 
 fn table(value: impl Fn(usize) -> f32) -> Tensor {
-    let (values, block_scales) = (bytes(20 * 12, value), Vec::new().into());
+    let values = bytes(20 * 12, value);
+    let block_scales = Vec::new().into();
     Tensor { name: "table".into(), rows: 20, columns: 12, format: Format::F32, values, block_scales, scale: 1.0 }
 }
 
@@ -53,7 +54,7 @@ fn pass(tokens: &[u32], fields: Vec<Field>) -> Pass {
     pass
 }
 
-fn hybrid(layers: &str) -> Model {
+pub fn hybrid(layers: &str) -> Model {
     let model = random::hybrid(layers);
     Model { head: head(model.embedding.clone()), ..model }
 }
@@ -81,26 +82,29 @@ fn merging_panels_and_threads_change_no_bit_and_a_merged_pass_keeps_to_the_most_
     let model = hybrid("da");
     let request =
         |(rows, count)| pass(&Random(rows as u64).tokens(rows), fields().into_iter().cycle().take(count).collect());
-    let passes = [(130, 3), (20, MOST_FIELDS - 3), (70, 1), (600, 2)].map(request);
+    let passes = [(110, 3), (20, MAX_FIELDS - 3), (70, 1), (600, 2)].map(request);
     let mut alone = load(&model, Precision::Exact, 1, 64);
     let wanted = passes.clone().map(|pass| bits(alone.run(pass).unwrap()));
 
     let mut cpu = load(&model, Precision::Exact, 3, 512);
-    let (mut scheduler, mut ended) = (Scheduler::new(cpu.room()), Vec::new());
-    (0..).zip(passes).for_each(|(id, pass)| scheduler.submit(id, Job { passes: vec![pass], pack: None }));
+    let mut scheduler = Scheduler::new(cpu.capacity());
+    let mut ended = Vec::new();
+    (0..).zip(passes).for_each(|(id, pass)| scheduler.submit(id, pass.into()));
     while !scheduler.is_idle() {
         ended.extend(scheduler.step(&mut cpu, &|| Duration::ZERO).unwrap());
     }
     ended.sort_by_key(|(id, _)| *id);
     let outcomes = ended.into_iter().map(|(_, outcome)| outcome.unwrap());
-    let (merged, got): (Vec<_>, Vec<_>) = outcomes.map(|outcome| (outcome.merged, bits(outcome.logits))).unzip();
+    let (merged, got): (Vec<_>, Vec<_>) = outcomes.map(|outcome| (outcome.cost.merged, bits(outcome.logits))).unzip();
     assert_eq!((merged, got), (vec![2, 2, 1, 1], wanted.to_vec()));
 }
 
 #[test]
 fn a_pass_that_does_not_suit_the_head_is_refused() {
     let refusal = |model: &Model, pass| load(model, Precision::Exact, 1, 64).run(pass).unwrap_err().0;
-    let (model, tokens, field) = (hybrid("d"), [0; 20], fields().remove(0));
+    let model = hybrid("d");
+    let tokens = [0; 20];
+    let field = fields().remove(0);
     for odd in [
         Field { question: 3..3, ..field.clone() },
         Field { options: vec![5..7, 19..21], ..field.clone() },
@@ -109,7 +113,10 @@ fn a_pass_that_does_not_suit_the_head_is_refused() {
     ] {
         assert!(refusal(&model, pass(&tokens, vec![odd])).contains("cannot read"));
     }
-    assert!(refusal(&model, pass(&tokens, vec![field; MOST_FIELDS + 1])).contains("257 questions"));
-    assert!(refusal(&model, Pass::storing(&tokens, Mask::Causal, 0)).contains("not single rows"));
+    assert!(refusal(&model, pass(&tokens, vec![field; MAX_FIELDS + 1])).contains("401 questions"));
+    let mut single_row = Pass::default();
+    let segment = single_row.push(&tokens, None, Mask::Causal);
+    single_row.read_last(segment);
+    assert!(refusal(&model, single_row).contains("not single rows"));
     assert!(refusal(&random::hybrid("d"), pass(&tokens, fields())).contains("no joint head"));
 }

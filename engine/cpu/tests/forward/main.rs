@@ -1,12 +1,17 @@
-//! Properties of whole passes. The values themselves are checked against transformers, in `tools/oracle`.
+//! Properties of whole passes. The values themselves are checked against transformers, in `tests/oracle`.
 
+mod images;
 mod joint;
 mod random;
+#[path = "../../../../tests/common/reference.rs"]
+mod reference;
+mod reuse;
 mod schedule;
+mod tower;
 
 use hunch_core::backend::{Backend, Buffer};
 use hunch_core::formats::{Format, Precision, from_e4m3, widen_nvfp4, widening_divisor};
-use hunch_core::forward::{Forward, Runner};
+use hunch_core::forward::Forward;
 use hunch_core::model::Model;
 use hunch_core::pass::{Mask, Pass};
 use hunch_core::plan::Plan;
@@ -166,7 +171,8 @@ fn weights(tensor: &Tensor, row: usize, precision: Precision) -> Vec<f32> {
     let mut weights = vec![0.0; tensor.columns];
     tensor.decode_row(row, &mut weights);
     if (tensor.format, precision) == (Format::Nvfp4, Precision::W4a8) {
-        let (codes, scales) = (tensor.row_values(row), tensor.row_block_scales(row));
+        let codes = tensor.row_values(row);
+        let scales = tensor.row_block_scales(row);
         let divisor = widening_divisor(scales);
         for (k, weight) in weights.iter_mut().enumerate() {
             let code = widen_nvfp4(codes[k / 2] >> (k % 2 * 4), scales[k / 16], divisor);
@@ -179,7 +185,8 @@ fn weights(tensor: &Tensor, row: usize, precision: Precision) -> Vec<f32> {
 #[test]
 fn a_projection_multiplies_the_weights_of_its_precision_with_the_quantized_rows() {
     let model = hybrid("a");
-    let (layer, hidden) = (&model.layers[0], model.geometry.hidden);
+    let layer = &model.layers[0];
+    let hidden = model.geometry.hidden;
     let plan = Arc::new(Plan::new(Request { state: 18, questions: vec![1], mask: Mask::Causal }.pass(), 512));
     let panel = &plan.panels[0];
     for (precision, matrix) in PRECISIONS.into_iter().flat_map(|p| [(p, layer.mixer.input()), (p, &layer.gate_up)]) {

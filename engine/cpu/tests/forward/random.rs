@@ -46,7 +46,8 @@ impl Random {
     }
 
     fn tensor(&mut self, format: Format, rows: usize, columns: usize) -> Tensor {
-        let (count, gain) = (rows * columns, (3.0 / columns as f32).sqrt());
+        let count = rows * columns;
+        let gain = (3.0 / columns as f32).sqrt();
         let values = self.uniform(count, -gain, gain).into_iter();
         let (values, block_scales, scale): (Vec<u8>, Vec<u8>, f32) = match format {
             Format::F32 => (values.flat_map(f32::to_le_bytes).collect(), vec![], 1.0),
@@ -63,7 +64,8 @@ impl Random {
                 ((0..count / 2).map(|_| self.next() as u8).collect(), scales, gain / 300.0)
             }
         };
-        let (values, block_scales) = (values.into(), block_scales.into());
+        let values = values.into();
+        let block_scales = block_scales.into();
         Tensor { name: "random".into(), rows, columns, format, values, block_scales, scale }
     }
 

@@ -3,12 +3,12 @@
 use crate::random::{Random, hybrid};
 use crate::{bits, load};
 use hunch_core::Result;
-use hunch_core::backend::Room;
+use hunch_core::backend::Capacity;
 use hunch_core::formats::Precision;
-use hunch_core::forward::{Forward, Paused, Runner, Stepper};
+use hunch_core::forward::{DynForward, Forward, Paused};
 use hunch_core::pack::{Move, PackLayout};
 use hunch_core::pass::{Mask, Pass};
-use hunch_core::schedule::{Job, Outcome, PackUse, Scheduler};
+use hunch_core::schedule::{Block, Computed, Job, PackUse, Scheduler};
 use hunch_cpu::Cpu;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -18,15 +18,15 @@ const PANEL_ROWS: usize = 320;
 
 /// The rows of its pack, which may be none, of its state and of each question.
 fn job(pack: usize, state: usize, questions: &[usize], mask: Mask) -> Job {
-    let (mut pass, mut random) = (Pass::default(), Random(state as u64));
-    let pack = (pack > 0).then(|| (Random(pack as u64).tokens(pack), mask));
-    let parent = pack.as_ref().map(|(tokens, mask)| pass.push(tokens, None, *mask));
+    let mut pass = Pass::default();
+    let mut random = Random(state as u64);
+    let parent = (pack > 0).then(|| pass.push(&Random(pack as u64).tokens(pack), None, mask));
     let state = pass.push(&random.tokens(state), parent, mask);
     for &rows in questions {
         let question = pass.push(&random.tokens(rows), Some(state), mask);
         pass.read_last(question);
     }
-    Job { passes: vec![pass], pack }
+    Job { knowledge: parent.map(|parent| Block::of(&pass, parent, pack)), ..pass.into() }
 }
 
 fn plain(pack: usize, state: usize) -> Job {
@@ -43,22 +43,22 @@ impl Rig {
     fn new(layers: &str) -> Self {
         let mut cpu = load(&hybrid(layers), Precision::W4a8, 1, PANEL_ROWS);
         let layout = PackLayout::new(&cpu.model, 4);
-        cpu.backend.set_pack_bytes(2 * layout.pages(100) * layout.page_bytes);
-        Self { scheduler: Scheduler::new(cpu.room()), cpu }
+        cpu.backend.set_pack_bytes(2 * (layout.pack_pages(100) + layout.point_pages()) * layout.page_bytes);
+        Self { scheduler: Scheduler::new(cpu.capacity()), cpu }
     }
 
-    fn step(&mut self) -> Vec<(u64, Outcome)> {
+    fn step(&mut self) -> Vec<(u64, Computed)> {
         let ended = self.scheduler.step(&mut self.cpu, &|| Duration::ZERO).unwrap();
         ended.into_iter().map(|(id, outcome)| (id, outcome.unwrap())).collect()
     }
 
-    fn finish(&mut self) -> Vec<(u64, Outcome)> {
+    fn finish(&mut self) -> Vec<(u64, Computed)> {
         std::iter::from_fn(|| (!self.scheduler.is_idle()).then(|| self.step())).flatten().collect()
     }
 
     fn pack_use(&mut self, pack: usize) -> PackUse {
         self.scheduler.submit(0, plain(pack, 2));
-        self.finish()[0].1.pack.unwrap()
+        self.finish()[0].1.cost.pack.unwrap()
     }
 }
 
@@ -77,10 +77,12 @@ proptest! {
             prop::bool::weighted(0.2),
         ), 4..12),
     ) {
-        let (mut rig, mut wanted, mut got) = (Rig::new(layers), Vec::new(), Vec::new());
+        let mut rig = Rig::new(layers);
+        let mut wanted = Vec::new();
+        let mut got = Vec::new();
         for (id, (pack, state, questions, steps, leaves)) in (0..).zip(arrivals) {
             let job = job(pack, state, &questions, mask);
-            wanted.push((id, bits(rig.cpu.run(job.passes[0].clone()).unwrap())));
+            wanted.push((id, bits(rig.cpu.run(job.passes.first().unwrap()).unwrap())));
             rig.scheduler.submit(id, job);
             got.extend((0..steps).flat_map(|_| rig.step()));
             if leaves && got.iter().all(|(ended, _)| *ended != id) {
@@ -95,52 +97,14 @@ proptest! {
 }
 
 #[test]
-fn waiting_jobs_share_a_pass_in_order_until_a_panel_is_full() {
+fn a_job_of_several_passes_runs_them_all_on_its_one_pack() {
     let mut rig = Rig::new("da");
-    [10, 10, 200, 10].into_iter().zip(0..).for_each(|(state, id)| rig.scheduler.submit(id, plain(0, state)));
-    let merged: Vec<_> = rig.finish().into_iter().map(|(id, outcome)| (id, outcome.merged)).collect();
-    assert_eq!((merged, rig.scheduler.passes()), (vec![(0, 2), (1, 2), (2, 1), (3, 1)], 3));
-}
-
-#[test]
-fn a_short_job_overtakes_a_long_one_which_ends_however_many_come() {
-    let mut rig = Rig::new("dada");
-    rig.scheduler.submit(0, plain(0, 1000));
-    assert!(rig.step().is_empty());
-    let mut shorts = 0;
-    while shorts < 100 {
-        shorts += 1;
-        rig.scheduler.submit(shorts, plain(0, 20));
-        // One owed step of the long pass, and seven of its own with the one that reads its logits.
-        let ended: Vec<_> = (0..9).map(|_| rig.step()).find(|ended| !ended.is_empty()).unwrap();
-        if ended[0].0 == 0 {
-            break;
-        }
-    }
-    assert!((10..40).contains(&shorts), "{shorts}");
-}
-
-#[test]
-fn an_abandoned_pass_takes_no_further_step_and_leaves_no_half_built_pack() {
-    let mut rig = Rig::new("dada");
-    rig.scheduler.submit(0, plain(100, 500));
-    assert!(rig.step().is_empty() && rig.step().is_empty());
-    rig.scheduler.abandon(0);
-    assert!(rig.scheduler.is_idle());
-    assert_eq!((rig.scheduler.pool_stats().held, rig.pack_use(100)), (0, PackUse::Built));
-}
-
-#[test]
-fn the_least_recently_used_pack_makes_room_and_one_too_large_evicts_nothing() {
-    use PackUse::*;
-    let mut rig = Rig::new("ada");
-    let uses = [100, 99, 100, 98, 100, 3000, 98, 99].map(|pack| rig.pack_use(pack));
-    assert_eq!(uses, [Built, Built, Held, Built, Held, Off, Held, Built]);
-    let stats = rig.scheduler.pool_stats();
-    assert!(
-        (stats.held, stats.builds, stats.evictions) == (2, 4, 2) && stats.held_bytes <= stats.capacity_bytes,
-        "{stats:?}"
-    );
+    let mut long = plain(100, 5);
+    [7, 9].into_iter().for_each(|state| long.passes.push(plain(100, state).passes.first().unwrap()));
+    let wanted: Vec<f32> = long.passes.iter().flat_map(|pass| rig.cpu.run(pass).unwrap()).collect();
+    rig.scheduler.submit(0, long);
+    let (_, outcome) = rig.finish().remove(0);
+    assert_eq!((bits(outcome.logits), outcome.cost.rows), (bits(wanted), 100 + 8 + 10 + 12));
 }
 
 #[test]
@@ -149,8 +113,8 @@ fn a_newer_pack_moves_rather_than_going_before_an_older_one() {
     assert_eq!([30, 100, 90].map(|pack| rig.pack_use(pack)), [PackUse::Built; 3]);
     rig.scheduler.submit(0, plain(100, 2));
     let (_, moved) = rig.finish().remove(0);
-    assert_eq!((moved.pack, rig.scheduler.pool_stats().evictions), (Some(PackUse::Held), 1));
-    assert_eq!(bits(moved.logits), bits(rig.cpu.run(plain(100, 2).passes.remove(0)).unwrap()));
+    assert_eq!((moved.cost.pack, rig.scheduler.pool_stats().evictions), (Some(PackUse::Held), 1));
+    assert_eq!(bits(moved.logits), bits(rig.cpu.run(plain(100, 2).passes.first().unwrap()).unwrap()));
 }
 
 /// Spoils the first logit of every pass, or fails.
@@ -159,15 +123,9 @@ struct Faulty {
     error: Option<bool>,
 }
 
-impl Runner for Faulty {
-    fn run(&mut self, pass: Pass) -> Result<Vec<f32>> {
-        self.cpu.run(pass)
-    }
-}
-
-impl Stepper for Faulty {
-    fn room(&self) -> Room {
-        self.cpu.room()
+impl DynForward for Faulty {
+    fn capacity(&self) -> Capacity {
+        self.cpu.capacity()
     }
 
     fn is_sound(&self) -> bool {

@@ -56,3 +56,22 @@ impl Drop for Event {
         self.context.release(|| unsafe { sys::cuEventDestroy_v2(self.event.0) });
     }
 }
+
+/// Keeps at most two steps of a pass queued, so that another pass need not wait long to start.
+pub struct Pacer {
+    /// The ends of the two latest steps.
+    step_ends: [Event; 2],
+}
+
+impl Pacer {
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        Ok(Self { step_ends: [Event::new(context)?, Event::new(context)?] })
+    }
+
+    /// Marks the end of a step, and waits for the end of the one before it.
+    pub fn end_step(&mut self) -> Result<()> {
+        self.step_ends.swap(0, 1);
+        self.step_ends[0].record()?;
+        self.step_ends[1].wait()
+    }
+}

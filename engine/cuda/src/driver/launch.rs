@@ -11,6 +11,8 @@ use std::sync::Arc;
 pub struct Module {
     context: Arc<Context>,
     module: Handle<sys::CUmod_st>,
+    /// Whether its kernels wait for their inputs themselves, and so may start early.
+    has_dependent_launch: bool,
 }
 
 // SAFETY: a module is never changed after it is loaded, and the driver's calls are thread-safe.
@@ -18,18 +20,19 @@ unsafe impl Sync for Module {}
 
 impl Module {
     /// `image` is a cubin or PTX that the build made.
-    pub fn load(context: &Arc<Context>, image: &[u8]) -> Result<Arc<Self>> {
+    pub fn load(context: &Arc<Context>, image: &[u8], has_dependent_launch: bool) -> Result<Arc<Self>> {
         let mut words = vec![0u64; image.len() / 8 + 1];
         bytemuck::cast_slice_mut(&mut words)[..image.len()].copy_from_slice(image);
         let mut module = null_mut();
         // SAFETY: the copy is aligned, as a cubin must be, and ends in a zero byte, as PTX must.
         context.call("loading kernels", || unsafe { sys::cuModuleLoadData(&mut module, words.as_ptr().cast()) })?;
-        Ok(Arc::new(Self { context: context.clone(), module: Handle(module) }))
+        Ok(Arc::new(Self { context: context.clone(), module: Handle(module), has_dependent_launch }))
     }
 
     pub fn kernel<P>(self: &Arc<Self>, name: &str, shared_bytes: i32) -> Result<Kernel<P>> {
         use sys::CUfunction_attribute::*;
-        let (symbol, mut function) = (CString::new(name).expect("kernel names hold no zero byte"), null_mut());
+        let symbol = CString::new(name).expect("kernel names hold no zero byte");
+        let mut function = null_mut();
         let doing = format!("preparing {name}");
         // SAFETY: `function` is a live local, and `symbol` ends in a zero byte.
         let find = || unsafe { sys::cuModuleGetFunction(&mut function, self.module.0, symbol.as_ptr()) };
@@ -43,7 +46,7 @@ impl Module {
             self.context.call(&doing, || unsafe { sys::cuFuncSetAttribute(function, attribute, value) })?;
         }
         Ok(Kernel {
-            _module: self.clone(),
+            module: self.clone(),
             function: Handle(function),
             shared_bytes: shared_bytes as u32,
             launching: format!("launching {name}"),
@@ -61,7 +64,7 @@ impl Drop for Module {
 
 /// A kernel whose one argument is a `P`.
 pub struct Kernel<P> {
-    _module: Arc<Module>,
+    module: Arc<Module>,
     function: Handle<sys::CUfunc_st>,
     shared_bytes: u32,
     launching: String,
@@ -69,12 +72,14 @@ pub struct Kernel<P> {
 }
 
 impl Context {
-    /// Queues a kernel. It may start before the one ahead of it ends: see `await_previous_kernel`.
+    /// Queues a kernel. With programmatic dependent launch it may start before the one ahead of it ends: see
+    /// `await_previous_kernel`.
     pub fn launch<P>(&self, kernel: &Kernel<P>, grid: [usize; 2], threads: usize, params: P) -> Result<()> {
         self.launch_in_clusters(kernel, grid, 1, threads, params)
     }
 
-    /// Each run of `together` blocks along the grid's first dimension is a cluster.
+    /// Each run of `together` blocks along the grid's first dimension is a cluster. Only cards with dependent launch
+    /// have clusters.
     pub fn launch_in_clusters<P>(
         &self,
         kernel: &Kernel<P>,
@@ -107,7 +112,7 @@ impl Context {
             sharedMemBytes: kernel.shared_bytes,
             hStream: self.stream,
             attrs: attributes.as_mut_ptr(),
-            numAttrs: if together > 1 { 2 } else { 1 },
+            numAttrs: u32::from(kernel.module.has_dependent_launch) + u32::from(together > 1),
         };
         let mut arguments = [(&raw mut params).cast::<c_void>()];
         // SAFETY: the kernel's one argument is a `P`, generated from the header that it was compiled with, and

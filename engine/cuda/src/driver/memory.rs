@@ -14,6 +14,16 @@ pub fn allocated_bytes(bytes: usize) -> u64 {
 }
 
 impl Context {
+    fn explain_shortage(&self, error: Error) -> Error {
+        if self.device.attribute(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED) != Ok(1) {
+            return error;
+        }
+        Error(format!(
+            "{error}.\nThis card shares the host's memory, and a full page cache can be the cause: run `sync; echo 1 | \
+             sudo tee /proc/sys/vm/drop_caches`, and start again."
+        ))
+    }
+
     /// Bounds all later allocations together, so that a fault in a plan is an error and not a broken budget.
     pub fn allow(&self, bytes: u64) {
         self.allowed_bytes.store(bytes, Relaxed);
@@ -33,14 +43,16 @@ impl Memory {
         let doing = format!("allocating {bytes} bytes");
         let taken =
             context.allowed_bytes.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(allocated_bytes(bytes)));
-        taken
-            .map_err(|left| Error(format!("{doing} would go over --memory-budget, of which {left} bytes are left")))?;
+        taken.map_err(|left| {
+            Error(format!("{doing} would go over the memory budget, of which {left} bytes are left"))
+        })?;
         let mut this = Self { context: context.clone(), address: 0, bytes };
         if bytes == 0 {
             return Ok(this);
         }
         // SAFETY: `address` is a live local.
-        context.call(&doing, || unsafe { sys::cuMemAlloc_v2(&mut address, bytes) })?;
+        let allocated = context.call(&doing, || unsafe { sys::cuMemAlloc_v2(&mut address, bytes) });
+        allocated.map_err(|error| context.explain_shortage(error))?;
         this.address = address;
         // SAFETY: the range was just allocated.
         context.call("clearing memory", || unsafe { sys::cuMemsetD8Async(address, 0, bytes, context.stream) })?;
@@ -74,8 +86,8 @@ pub struct Shared<T: Deref<Target = [u8]> = memmap2::Mmap> {
 impl<T: Deref<Target = [u8]>> Shared<T> {
     /// Pins the bytes. If that fails, they come back unpinned, at their address on the host.
     pub fn pinned(context: &Arc<Context>, map: T) -> (Self, Result<()>) {
-        let (start, flags) =
-            (map.as_ptr().cast_mut().cast(), sys::CU_MEMHOSTREGISTER_DEVICEMAP | sys::CU_MEMHOSTREGISTER_READ_ONLY);
+        let start = map.as_ptr().cast_mut().cast();
+        let flags = sys::CU_MEMHOSTREGISTER_DEVICEMAP | sys::CU_MEMHOSTREGISTER_READ_ONLY;
         // SAFETY: the range is a mapping, which stays until `drop` has unregistered it, and is only read.
         let register = || unsafe { sys::cuMemHostRegister_v2(start, map.len(), flags) };
         let outcome = context.call("sharing the weights' file with the card", register);
@@ -93,10 +105,16 @@ impl Shared {
         let walks_host_tables = Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES;
         if context.device.attribute(walks_host_tables)? != 0 {
             // Such a card needs no registering, may refuse it, and does not pin for it. Locking may exceed a limit.
-            let _ = this.map.lock();
+            // Either way the page tables are filled here, since the card would take minutes to fault the pages in.
+            let populated = this.map.lock().or_else(|_| this.map.advise(memmap2::Advice::PopulateRead));
+            populated.map_err(|error| {
+                Error(format!("cannot map the tiled weights: {error}.\nKeep them in device memory instead."))
+            })?;
             return Ok(this);
         }
-        outcome.map_err(|error| Error(format!("{error}.\nUse --weights device, or another --cache-dir.")))?;
+        outcome.map_err(|error| {
+            Error(format!("{error}.\nKeep the weights in device memory, or map them from another cache folder."))
+        })?;
         Ok(this)
     }
 }
@@ -121,7 +139,8 @@ pub struct Staging {
 
 impl Staging {
     pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
-        let (sent, mut start) = (Event::new(context)?, null_mut());
+        let sent = Event::new(context)?;
+        let mut start = null_mut();
         // SAFETY: `start` is a live local.
         context.call("pinning memory", || unsafe { sys::cuMemHostAlloc(&mut start, bytes, 0) })?;
         // SAFETY: the range was just allocated; this makes its bytes initialised.
@@ -142,7 +161,8 @@ impl Staging {
     /// Waits for all queued work, and copies `bytes` bytes back.
     pub fn receive(&mut self, from: Address, bytes: usize) -> Result<&[u8]> {
         assert!(bytes <= self.bytes, "{bytes} bytes do not fit a buffer of {}", self.bytes);
-        let (context, start) = (&self.context, self.start.0);
+        let context = &self.context;
+        let start = self.start.0;
         // SAFETY: the buffer holds that many bytes, nothing borrows it, and the stream puts this after any copy from it.
         context.call("running kernels", || unsafe {
             sys::cuMemcpyDtoHAsync_v2(start.cast(), from, bytes, context.stream)

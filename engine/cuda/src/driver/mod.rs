@@ -1,14 +1,14 @@
 //! Owned handles over the driver's C interface.
 
-mod boxes;
 mod event;
 mod launch;
 mod memory;
+mod tensor_map;
 
-pub use boxes::Boxes;
-pub use event::Event;
+pub use event::{Event, Pacer};
 pub use launch::{Kernel, Module};
 pub use memory::{Memory, Shared, Staging, allocated_bytes};
+pub use tensor_map::TmaMatrix;
 
 use cudarc::driver::sys::{self, CUresult};
 use hunch_core::{Error, Result};
@@ -111,11 +111,12 @@ unsafe impl<T> Send for Handle<T> {}
 
 impl Context {
     pub fn open(ordinal: usize) -> Result<Arc<Self>> {
-        let (device, mut context) = (Device::new(ordinal)?, null_mut());
+        let device = Device::new(ordinal)?;
+        let mut context = null_mut();
         // SAFETY: `context` is a live local; `drop` releases what this retains.
         check(unsafe { sys::cuDevicePrimaryCtxRetain(&mut context, device.0) }, "opening the card")?;
-        let (mut this, mut stream) =
-            (Self { device, context, stream: null_mut(), allowed_bytes: u64::MAX.into() }, null_mut());
+        let mut this = Self { device, context, stream: null_mut(), allowed_bytes: u64::MAX.into() };
+        let mut stream = null_mut();
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: `stream` is a live local.
         this.call("creating a stream", || unsafe { sys::cuStreamCreate(&mut stream, flags) })?;
@@ -136,7 +137,8 @@ impl Context {
     }
 
     pub fn free_bytes(&self) -> Result<u64> {
-        let (mut free, mut total) = (0, 0);
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: both are live locals.
         self.call("measuring memory", || unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) })?;
         Ok(free as u64)
@@ -146,6 +148,15 @@ impl Context {
     pub fn finish(&self) -> Result<()> {
         // SAFETY: the stream lives as long as `self`.
         self.call("running kernels", || unsafe { sys::cuStreamSynchronize(self.stream) })
+    }
+
+    /// Runs `work` as the range that an attached profiler records.
+    pub fn profiled(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        // SAFETY: takes no pointer.
+        self.call("starting the profiler", || unsafe { sys::cuProfilerStart() })?;
+        let outcome = work();
+        // SAFETY: takes no pointer.
+        self.call("stopping the profiler", || unsafe { sys::cuProfilerStop() }).and(outcome)
     }
 
     pub fn write<T: bytemuck::Pod>(&self, to: Address, values: &[T]) -> Result<()> {

@@ -1,0 +1,5 @@
+//! Timings of the kernels, outside any pass.
+
+mod ceilings;
+pub mod profile;
+pub mod timing;

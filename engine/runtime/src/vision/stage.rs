@@ -1,0 +1,165 @@
+//! Holds the jobs whose images have no rows yet, and shares the device's steps between the tower and the scheduler.
+
+use super::RecentImages;
+use hunch_core::Result;
+use hunch_core::schedule::{Job, Scheduler};
+use hunch_core::tower::DynTower;
+use hunch_core::tower::queue::{TowerQueue, Wanted, rows_of};
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+/// The steps of short jobs for each block of a large picture. Such a block is the work of two or three of them, so the
+/// picture gets about the share that a long job does.
+const SHORT_STEPS_PER_LARGE_BLOCK: usize = 12;
+
+/// What the tower has done so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ImageStats {
+    /// The passes that it has started.
+    pub passes: u64,
+    /// The pictures that those passes held.
+    pub encoded: u64,
+    /// The images whose rows were found among the recent ones.
+    pub reused: u64,
+    /// The rows of the recent images that are kept now.
+    pub recent_rows: usize,
+}
+
+/// A job whose pictures have gone to the tower.
+struct Admitted {
+    /// The job, until the scheduler has it.
+    job: Option<Job>,
+    /// The rows that are made for it, which it holds until it ends.
+    rows: usize,
+    began: Instant,
+    /// The time until it had them.
+    took: Duration,
+}
+
+/// The jobs with pictures, from their submission to their end.
+pub struct Stage {
+    recent: RecentImages,
+    queue: TowerQueue,
+    /// The jobs that wait until others have given up their rows, in order.
+    waiting: VecDeque<(u64, Job, Vec<Wanted>)>,
+    admitted: HashMap<u64, Admitted>,
+    /// The most rows that the admitted jobs hold together, unless there is only one.
+    most_rows: usize,
+    /// The scheduler's steps since the tower's last.
+    steps_waited: usize,
+}
+
+impl Stage {
+    pub fn new(most_rows: usize) -> Self {
+        Self {
+            recent: RecentImages::default(),
+            queue: TowerQueue::default(),
+            waiting: VecDeque::new(),
+            admitted: HashMap::new(),
+            most_rows,
+            steps_waited: 0,
+        }
+    }
+
+    pub fn recent(&self) -> &RecentImages {
+        &self.recent
+    }
+
+    pub fn stats(&self) -> ImageStats {
+        ImageStats {
+            passes: self.queue.passes(),
+            encoded: self.queue.pictures(),
+            reused: self.recent.hits(),
+            recent_rows: self.recent.rows(),
+        }
+    }
+
+    /// Whether it holds no job back from the scheduler.
+    pub fn is_idle(&self) -> bool {
+        self.waiting.is_empty() && self.queue.is_idle()
+    }
+
+    /// Takes a job, which the scheduler gets once these pictures have rows.
+    pub fn submit(&mut self, id: u64, job: Job, pictures: Vec<Wanted>, scheduler: &mut Scheduler) {
+        if pictures.is_empty() {
+            return scheduler.submit(id, job);
+        }
+        self.waiting.push_back((id, job, pictures));
+        self.admit(scheduler);
+    }
+
+    /// Forgets a job that has ended or is abandoned, and returns the time that it spent on the tower.
+    pub fn release(&mut self, id: u64, scheduler: &mut Scheduler) -> Duration {
+        self.waiting.retain(|(waiting, ..)| *waiting != id);
+        self.queue.abandon(id);
+        let took = self.admitted.remove(&id).map(|admitted| admitted.took).unwrap_or_default();
+        self.admit(scheduler);
+        took
+    }
+
+    /// Sends waiting jobs' pictures to the tower, for as long as their rows will fit.
+    fn admit(&mut self, scheduler: &mut Scheduler) {
+        while let Some((_, _, pictures)) = self.waiting.front() {
+            let held_rows: usize = self.admitted.values().map(|admitted| admitted.rows).sum();
+            if held_rows > 0 && held_rows + rows_of(pictures) > self.most_rows {
+                return;
+            }
+            let (id, mut job, mut pictures) = self.waiting.pop_front().expect("a job is waiting");
+            // Another request may have had the same picture encoded since this one was prepared.
+            let found: Vec<_> = pictures.iter().filter_map(|wanted| self.recent.find(wanted.key)).collect();
+            pictures.retain(|wanted| found.iter().all(|image| image.key != wanted.key));
+            job.passes.fill_images(&found);
+            if pictures.is_empty() {
+                scheduler.submit(id, job);
+                continue;
+            }
+            let rows = rows_of(&pictures);
+            self.admitted.insert(id, Admitted { job: Some(job), rows, began: Instant::now(), took: Duration::ZERO });
+            self.queue.submit(id, pictures);
+        }
+    }
+
+    /// Whether the next step is the tower's. Short work goes before long work on either side, and like takes turns.
+    pub fn takes_turn(&mut self, scheduler: &Scheduler) -> bool {
+        if self.queue.is_idle() {
+            return false;
+        }
+        let steps_to_wait = match (self.queue.has_small_work(), scheduler.has_short_work()) {
+            _ if scheduler.is_idle() => 0,
+            (true, false) => 0,
+            (false, true) => SHORT_STEPS_PER_LARGE_BLOCK,
+            (true, true) | (false, false) => 1,
+        };
+        let is_due = self.steps_waited >= steps_to_wait;
+        self.steps_waited = if is_due { 0 } else { self.steps_waited + 1 };
+        is_due
+    }
+
+    /// Runs one step of the tower, and returns the jobs that failed in it. The error means that the device can run
+    /// nothing more.
+    pub fn step(
+        &mut self,
+        tower: &mut dyn DynTower,
+        scheduler: &mut Scheduler,
+    ) -> Result<Vec<(u64, hunch_core::Error)>> {
+        let mut failed = Vec::new();
+        for (id, images) in self.queue.step(tower)? {
+            let images = match images {
+                Ok(images) => images,
+                Err(error) => {
+                    failed.push((id, error));
+                    continue;
+                }
+            };
+            for image in &images {
+                self.recent.keep(image);
+            }
+            let admitted = self.admitted.get_mut(&id).expect("only admitted jobs reach the tower");
+            admitted.took = admitted.began.elapsed();
+            let mut job = admitted.job.take().expect("a job gets its images once");
+            job.passes.fill_images(&images);
+            scheduler.submit(id, job);
+        }
+        Ok(failed)
+    }
+}

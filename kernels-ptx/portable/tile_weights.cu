@@ -1,0 +1,168 @@
+// Rearranges a checkpoint's rows into the tiles that the GEMMs stream (gemm.cuh), once, at load.
+//
+//   in   values, block_scales  some rows of a tensor, as stored
+//   out  tiles; feature_scales [features] f32
+//
+// One warp owns one row. The GEMMs' widening would turn a NaN code into a number, so a row that
+// holds one gets a NaN scale instead.
+#include <portable/gemm.cuh>
+#include <portable/steps.cuh>
+#include <portable/tiles.cuh>
+#include <sm90/tiles.cuh>
+
+INLINE bool holds_nan(uint32_t codes) { return ((codes & 0x7F7F7F7F) + 0x01010101) & 0x80808080; }
+INLINE bool holds_nan(uint4 codes) {
+    return holds_nan(codes.x) || holds_nan(codes.y) || holds_nan(codes.z) || holds_nan(codes.w);
+}
+
+// Puts codes 2i and 2i + 1 at the same place of the two halves, so that one shift finds both.
+INLINE uint32_t pair_nibbles(uint32_t codes) {
+    uint32_t paired = 0;
+#pragma unroll
+    for (int k = 0; k < 8; k++) paired |= (codes >> 4 * k & 15) << (k / 2 * 4 + k % 2 * 16);
+    return paired;
+}
+
+// The warp's row of the tensor, and where it goes.
+struct Row {
+    int index;
+    int feature;
+    // Its blocks of 16 inputs.
+    int blocks;
+    int tile;
+    // Its place in the tile, as gemm.cuh has it: the warp, the group of lanes, and which of the lane's four features.
+    int w;
+    int g;
+    int f;
+
+    INLINE explicit Row(const TileWeightsParams& p) {
+        index = blockIdx.x * ITEM_WARPS + warp_index();
+        feature = p.first_feature + index * p.feature_step;
+        if (p.shuffles_products) feature = 2 * shuffled_input(feature / 2) + feature % 2;
+        blocks = p.inputs / 16;
+        tile = feature / TILE_FEATURES;
+        w = feature / 32 % 4;
+        g = feature / 4 % 8;
+        f = feature % 4;
+    }
+
+    INLINE int in_tile(const TileWeightsParams& p) const {
+        return p.in_order ? feature % TILE_FEATURES : f / 2 * 64 + w * 16 + f % 2 * 8 + g;
+    }
+
+    INLINE void store_scale(const TileWeightsParams& p, float scale, bool nan) const {
+        const bool any_nan = max_lanes<32>(nan) > 0;
+        if (lane_index() == 0) p.feature_scales[feature] = any_nan ? __uint_as_float(0x7FC00000) : scale;
+    }
+};
+
+template <int FORMAT>
+INLINE void tile_portable_row(const TileWeightsParams& p, const Row& row) {
+    using Tile = PortableTile<FORMAT>;
+    bool nan = false;
+    for (int block = lane_index(); block < row.blocks; block += 32) {
+        const size_t from = size_t(row.index) * row.blocks + block;
+        const int lane = 4 * row.g + block % 4;
+        byte* const tile = p.tiles + (size_t(row.tile) * (row.blocks / 4) + block / 4) * Tile::BYTES;
+        byte* const piece = tile + ((row.w * Tile::PIECES + row.f * Tile::PIECES / 4) * 32 + lane) * 16;
+        if (FORMAT == FORMAT_BF16) {
+            store(piece, load<uint4>(p.values + from * 32));
+            store(piece + 512, load<uint4>(p.values + from * 32 + 16));
+        } else if (FORMAT == FORMAT_FP8) {
+            const uint4 codes = load<uint4>(p.values + from * 16);
+            nan |= holds_nan(codes);
+            store(piece, codes);
+        } else {
+            const uint2 codes = load<uint2>(p.values + from * 8);
+            nan |= holds_nan(uint32_t(p.block_scales[from]));
+            store(piece + row.f % 2 * 8, uint2{pair_nibbles(codes.x), pair_nibbles(codes.y)});
+            tile[Tile::VALUE_BYTES + (row.w * 32 + lane) * 4 + row.f] = p.block_scales[from];
+        }
+    }
+    row.store_scale(p, FORMAT == FORMAT_NVFP4 ? p.scale * NVFP4_WIDENING_LOSS : p.scale, nan);
+}
+
+KERNEL(tile_portable, TileWeightsParams, ITEM_WARPS * 32, 1) {
+    await_previous_kernel();
+    const Row row(p);
+    if (row.index >= p.rows) return;
+    if (p.format == FORMAT_BF16) tile_portable_row<FORMAT_BF16>(p, row);
+    if (p.format == FORMAT_FP8) tile_portable_row<FORMAT_FP8>(p, row);
+    if (p.format == FORMAT_NVFP4) tile_portable_row<FORMAT_NVFP4>(p, row);
+}
+
+// NVFP4 keeps its codes, and a negative scale hands them its sign. Reference: formats::widen_nvfp4.
+KERNEL(tile_sm90, TileWeightsParams, ITEM_WARPS * 32, 1) {
+    await_previous_kernel();
+    const Row row(p);
+    if (row.index >= p.rows) return;
+    const size_t first = size_t(row.index) * row.blocks;
+    const size_t first_tile = size_t(row.tile) * (row.blocks / 8);
+    // Gate and up go to one lane.
+    const int inside = row.feature % 16;
+    const int warp = row.feature % TILE_FEATURES / 16;
+    const int g = p.feature_step == 2 ? inside / 2 : inside % 8;
+    const int h = p.feature_step == 2 ? inside % 2 : inside / 8;
+
+    float divisor = 1;
+    float largest = 0;
+    if (p.format == FORMAT_NVFP4) {
+        for (int block = lane_index(); block < row.blocks; block += 32) {
+            largest = fmaxf(largest, p.block_scales[first + block] & 0x7F);
+        }
+        largest = max_lanes<32>(largest);
+        divisor = __uint_as_float((int(largest) / 8 + 127 - 12) << 23);
+    }
+
+    for (int block = lane_index(); block < row.blocks; block += 32) {
+        const int half = block / 4 % 2;
+        const int lane = 4 * g + block % 4;
+        if (p.format == FORMAT_NVFP4) {
+            byte* const tile = p.tiles + (first_tile + block / 8) * SM90_TILE_BYTES<FORMAT_NVFP4>;
+            const uint2 codes = load<uint2>(p.values + (first + block) * 8);
+            const uint32_t scale = p.block_scales[first + block];
+            const uint32_t signs = scale & 0x80 ? 0x88888888 : 0;
+            store(tile + (warp * 2 + half) * 512 + 16 * lane + 8 * h,
+                  uint2{arrange_signs(codes.x ^ signs), arrange_signs(codes.y ^ signs)});
+            tile[SM90_TABLE_INDICES_AT + (warp * 32 + lane) * 4 + 2 * half + h] =
+                table_index(from_e4m3(scale) / divisor);
+        } else if (p.format == FORMAT_BF16) {
+            byte* const tile = p.tiles + (2 * first_tile + block / 4) * SM90_TILE_BYTES<FORMAT_BF16>;
+#pragma unroll
+            for (int side = 0; side < 2; side++) {
+                const uint4 values = load<uint4>(p.values + (first + block) * 32 + 16 * side);
+                store(tile + swizzled<128>(16 * warp + 8 * h + g, block % 4 * 2 + side), values);
+            }
+        } else {
+            byte* const tile = p.tiles + (first_tile + block / 8) * SM90_TILE_BYTES<FORMAT_FP8>;
+            const uint4 codes = load<uint4>(p.values + (first + block) * 16);
+            const uint32_t quarters[4] = {codes.x, codes.y, codes.z, codes.w};
+            store_fp8_block(tile, 16 * warp + 8 * h + g, block % 8, quarters);
+        }
+    }
+    row.store_scale(p, p.scale * divisor, largest == 0x7F);
+}
+
+// Blackwell's steps hold the checkpoint's own codes. Its scales have no sign, so a negative one hands it to its codes.
+KERNEL(tile_steps, TileWeightsParams, ITEM_WARPS * 32, 1) {
+    await_previous_kernel();
+    const Row row(p);
+    if (row.index >= p.rows) return;
+    const int steps = p.inputs / step_inputs(p.format);
+    bool nan = false;
+    for (int half = lane_index(); half < 2 * steps; half += 32) {
+        const size_t from = size_t(row.index) * 2 * steps + half;
+        byte* const block = p.tiles + (size_t(row.tile) * steps + half / 2) * block_bytes(p.format, TILE_FEATURES);
+        uint4 codes = load<uint4>(p.values + 16 * from);
+        if (p.format == FORMAT_NVFP4) {
+            const uint32_t scales = load<uint16_t>(p.block_scales + 2 * from);
+            const uint32_t first = scales & 0x80 ? 0x88888888 : 0;
+            const uint32_t second = scales & 0x8000 ? 0x88888888 : 0;
+            codes = {codes.x ^ first, codes.y ^ first, codes.z ^ second, codes.w ^ second};
+            nan |= holds_nan(scales);
+            store(block + scale_offset(row.in_tile(p), TILE_FEATURES) + half % 2 * 2, uint16_t(scales & 0x7F7F));
+        }
+        store(block + code_offset(row.in_tile(p), half % 2 * 16), codes);
+    }
+    row.store_scale(p, p.scale, nan);
+}
