@@ -29,7 +29,7 @@ def curl_in(text):
 def printed():
     """What a running ./start.sh has printed, up to its curl line."""
     env = {name: value for name, value in os.environ.items() if name != "HUNCH_MODEL"}
-    command = [ROOT / "start.sh", "--device", "cpu", "--host", "127.0.0.1", "--port", "0"]
+    command = [ROOT / "start.sh", "--device", "cpu", "--precision", "exact", "--host", "127.0.0.1", "--port", "0"]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
         deadline = threading.Timer(START_SECONDS, server.kill)
         deadline.start()

@@ -34,7 +34,7 @@ fn a_decision_model_that_misses_on_both_paths_does_not_start() {
     assert!(["w4a8 with", "exact with", "--skip-warmup-check"].iter().all(|part| error.contains(part)), "{stderr}");
 
     // A limit too low for the check's own questions does not get round it.
-    let stderr = fails(ask_impostor(&cache).args(["--max-context", "200"]));
+    let stderr = fails(ask_impostor(&cache).args(["--max-context", "200", "--precision", "exact"]));
     assert!(stderr.contains("obvious questions") && !stderr.contains("Falling back"), "{stderr}");
 }
 

@@ -61,7 +61,8 @@ fn a_half_written_output_ends_as_a_new_run_would_write_it() {
     for ending in ["csv", "tsv", "jsonl"] {
         let [stored, new] = ["answers", "new"].map(|stem| format!("{stem}.{ending}"));
         let note_name = format!("{stored}.resume");
-        release.ask(&new);
+        // That release's default. The stored file is resumed with no flag, whatever this processor's default is.
+        release.ask(&format!("{new} --precision exact"));
 
         // On a GPU, that release's kernels gave other bits.
         let mut note = release.json(&note_name);

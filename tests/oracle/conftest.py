@@ -15,13 +15,14 @@ torch.set_num_threads(1)
 
 @pytest.fixture(scope="session")
 def hunch():
-    """The binary, on the CPU and deaf to the developer's own settings."""
+    """The binary, in FP32 on the CPU, and deaf to the developer's own settings."""
     binary = Path(os.environ.get("HUNCH_BIN", ROOT / "target/release/hunch")).resolve()
     assert binary.exists(), f"{binary} is missing: run `cargo build --release`, or set HUNCH_BIN"
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("HUNCH_")]:
             patch.delenv(name)
         patch.setenv("HUNCH_DEVICE", "cpu")
+        patch.setenv("HUNCH_PRECISION", "exact")
         yield str(binary)
 
 

@@ -65,6 +65,14 @@ class Reference(ABC):
 
         return text_model(self.files.config("sdpa"), self.device, exact)
 
+    def use_bf16(self) -> None:
+        """Has the backbone compute as transformers does when it loads the model in BF16."""
+
+        def rounded(names: list[str]) -> list[Tensor]:
+            return [self.files.weight(name).under("exact").bfloat16() for name in names]
+
+        self.model = text_model(self.files.config("sdpa"), self.device, rounded)
+
     @functools.cached_property
     def whole_model(self) -> Any:
         return vision.with_tower(self.files, self.model)
@@ -76,7 +84,7 @@ class Reference(ABC):
         if self.mode != "causal":
             visible = masks.visible(self.mode, prompt.state_rows, len(prompt.tokens))
             pack_rows = prompt.pack_rows if self.mode == "prefix_bidir" else 0
-            mask = masks.additive(masks.with_pack(visible, pack_rows).unsqueeze(0))
+            mask = masks.additive(masks.with_pack(visible, pack_rows).unsqueeze(0), self.model.dtype)
             by_layer_type = {"full_attention": mask, "linear_attention": None}
         tokens = torch.tensor([prompt.tokens])
         model, inputs = self.model, {}
@@ -86,7 +94,7 @@ class Reference(ABC):
             grids = inputs["image_grid_thw"]
             inputs["position_ids"], _ = model.get_rope_index(tokens, mm_token_type_ids=kinds, image_grid_thw=grids)
         hidden: Tensor = model(tokens, attention_mask=by_layer_type, use_cache=False, **inputs).last_hidden_state[0]
-        return hidden
+        return hidden.to(self.dtype)
 
     @torch.inference_mode()
     def logits(self, prompt: Prompt, images: Sequence[Any] = ()) -> list[Tensor]:

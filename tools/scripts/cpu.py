@@ -1,7 +1,7 @@
-"""Times hunch and transformers (FP32) in turn on the same cores, on a Llama chat model such as SmolLM2-135M-Instruct.
+"""Times hunch, and transformers in FP32 and in BF16, in turn on the same cores.
 
 hunch's time is a whole request over HTTP. transformers is handed the token ids, and computes only the options' logits.
-Each request has one question, so that hunch gains nothing from sharing the state.
+Each request has one question, so that hunch gains nothing from sharing the state. The ratio is to the faster type.
 """
 
 import argparse
@@ -18,15 +18,16 @@ from typing import Any
 import torch
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tests/oracle"))
-from families import Chat
+from families import FAMILIES
 from prompts import Json
+from reference import Reference
 from serving import Client, Server
 
 # Idle OpenMP threads spin for up to 0.2 s, which would be taken from whoever runs next.
 REST_SECONDS = 0.25
 
 
-def request_of(model: Chat, rows: int) -> Json:
+def request_of(model: Reference, rows: int) -> Json:
     """A request of `rows` tokens, or the shortest there is."""
 
     def padded(words: int) -> Json:
@@ -42,28 +43,32 @@ def time_ms(run: Callable[[], object]) -> float:
     return 1000 * (time.perf_counter() - started)
 
 
-def measure(model: Chat, client: Client, rows: int, repeats: int) -> dict[str, Any]:
-    request = request_of(model, rows)
-    (prompt,) = model.prompts(request)
+def measure(in_fp32: Reference, in_bf16: Reference, client: Client, rows: int, repeats: int) -> dict[str, Any]:
+    request = request_of(in_fp32, rows)
+    (prompt,) = in_fp32.prompts(request)
     runs: dict[str, Callable[[], Any]] = {
         "hunch": lambda: json.loads(client.ask(json.dumps(request).encode()).body),
-        "transformers": lambda: model.logits(prompt)[0],
+        "transformers_fp32": lambda: in_fp32.logits(prompt),
+        "transformers_bf16": lambda: in_bf16.logits(prompt),
     }
 
-    # The first run of each is not timed, and shows that both do the same work.
-    response, logits = (run() for run in runs.values())
+    # The first run of each is not timed, and shows that all do the same work.
+    response, *logits = (run() for run in runs.values())
     if response["usage"]["input_tokens"] != len(prompt.tokens):
         raise SystemExit(f"error: hunch read {response['usage']}, but transformers {len(prompt.tokens)} tokens")
-    result = {
+    exact, rounded = (in_fp32.answers(request, each)[0][1] for each in logits)
+    result: dict[str, Any] = {
         "rows": len(prompt.tokens),
-        "difference": abs(response["answers"]["q"]["noul"] - logits.softmax(0)[1].item()),
+        "difference": abs(response["answers"]["q"]["noul"] - exact),
+        "transformers_bf16_difference": abs(rounded - exact),
     }
 
     rounds = [{name: time_ms(run) for name, run in runs.items()} for _ in range(repeats)]
     for name in runs:
         times = [each[name] for each in rounds]
         result[name] = {"median_ms": round(statistics.median(times), 1), "least_ms": round(min(times), 1)}
-    return {**result, "ratio": round(result["hunch"]["median_ms"] / result["transformers"]["median_ms"], 3)}
+    ours, *theirs = (result[name]["median_ms"] for name in runs)
+    return {**result, "ratio": round(ours / min(theirs), 3)}
 
 
 def program(name: str) -> Path:
@@ -75,22 +80,23 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="the model, as `hunch fetch` prints it")
     parser.add_argument("--hunch", type=program, default="target/release/hunch", help="the binary")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rows", type=int, nargs="+", default=[96, 288, 1056])
+    parser.add_argument("--rows", type=int, nargs="+", default=[160, 288, 1056])
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--out", type=Path, help="write the result here, as JSON")
     arguments = parser.parse_args()
 
     torch.set_num_threads(arguments.threads)
-    model = Chat(arguments.folder)
-    flags = ["--device", "cpu", "--threads", str(arguments.threads)]
+    flags = ["--device", "cpu", "--threads", str(arguments.threads), "--reuse", "off"]
     with Server(arguments.hunch, arguments.folder, flags) as server, Client(server.port) as client:
         info = server.info()
-        report = {key: info[key] for key in ("model", "card", "kernels")}
+        in_fp32, in_bf16 = (FAMILIES[info["family"]](arguments.folder) for _ in range(2))
+        in_bf16.use_bf16()
+        report = {key: info[key] for key in ("model", "card", "precision", "kernels")}
         report["versions"] = {name: sys.modules[name].__version__ for name in ("torch", "transformers")}
         print(json.dumps(report), flush=True)
         report["passes"] = []
         for rows in arguments.rows:
-            report["passes"].append(measure(model, client, rows, arguments.repeats))
+            report["passes"].append(measure(in_fp32, in_bf16, client, rows, arguments.repeats))
             print(json.dumps(report["passes"][-1]), flush=True)
     if arguments.out:
         arguments.out.write_text(json.dumps(report, indent=1) + "\n")

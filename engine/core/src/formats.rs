@@ -20,11 +20,13 @@ impl Format {
     }
 }
 
-/// What happens to the activations of quantized projections.
+/// What happens to the activations of projections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
-    /// The activations are not quantized.
+    /// The activations are not quantized: they are FP32 on a CPU, and BF16 on a GPU.
     Exact,
+    /// A CPU rounds every projection's activations and weights to BF16, and sums in FP32. On a GPU it is `Exact`.
+    Bf16,
     /// The activations are E4M3 with a scale a row, and NVFP4 weights are re-encoded to match.
     W4a8,
     /// The sum of two NVFP4 terms against NVFP4 weights, E4M3 against FP8 weights.
@@ -34,12 +36,13 @@ pub enum Precision {
 }
 
 impl Precision {
-    pub const ALL: [Self; 4] = [Self::Exact, Self::W4a8, Self::W4a8TwoTerms, Self::W4a4];
+    pub const ALL: [Self; 5] = [Self::Exact, Self::Bf16, Self::W4a8, Self::W4a8TwoTerms, Self::W4a4];
 
     /// What receipts call it. Both ways of `w4a8` have that name.
     pub fn name(self) -> &'static str {
         match self {
             Self::Exact => "exact",
+            Self::Bf16 => "bf16",
             Self::W4a8 | Self::W4a8TwoTerms => "w4a8",
             Self::W4a4 => "w4a4",
         }
@@ -50,19 +53,29 @@ impl Precision {
         if self == Self::W4a8TwoTerms { "w4a8-two-terms" } else { self.name() }
     }
 
+    /// The precision that has this [spelling](Self::spelling).
+    pub fn spelled(spelling: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|precision| precision.spelling() == spelling)
+    }
+
     /// The name of the way `w4a8` is computed, which receipts record.
     pub fn way(self) -> Option<&'static str> {
         match self {
             Self::W4a8 => Some("e4m3-widened"),
             Self::W4a8TwoTerms => Some("two-nvfp4-terms"),
-            Self::Exact | Self::W4a4 => None,
+            Self::Exact | Self::Bf16 | Self::W4a4 => None,
         }
     }
 
-    /// Rounds one row of activations as a projection with `weights` will see it.
+    /// Whether the activations of FP8 and NVFP4 projections are quantized too.
+    pub fn quantizes(self) -> bool {
+        !matches!(self, Self::Exact | Self::Bf16)
+    }
+
+    /// Quantizes one row of activations as a projection with `weights` will see it.
     pub fn round_row(self, weights: Format, row: &mut [f32]) {
         match (self, weights) {
-            (Self::Exact, _) | (_, Format::F32 | Format::Bf16) => {}
+            (Self::Exact | Self::Bf16, _) | (_, Format::F32 | Format::Bf16) => {}
             (Self::W4a4, Format::Nvfp4) => round_row_nvfp4(row, 1),
             (Self::W4a8TwoTerms, Format::Nvfp4) => round_row_nvfp4(row, 2),
             _ => round_row_e4m3(row),

@@ -2,8 +2,8 @@
 
 use crate::gemm::transpose;
 use crate::math::{exp, rms_norm, sigmoid};
-use crate::packs::Packs;
 use crate::rows::Rows;
+use crate::sights::{HeadPiece, Seen, Sight, Sights};
 use crate::simd::{LANES, Lanes, Simd, Strided};
 use hunch_core::image::Position;
 use hunch_core::model::Geometry;
@@ -19,14 +19,6 @@ pub struct Context {
     turns: Rows,
     /// The current layer's keys and then its values, for each row of the pass.
     pub keys_values: Rows,
-}
-
-/// Where a layer's queries find the rows that they see.
-#[derive(Clone, Copy)]
-pub struct Seen<'a> {
-    pub pass: &'a Pass,
-    pub packs: &'a Packs,
-    pub layer: usize,
 }
 
 impl Context {
@@ -64,96 +56,86 @@ impl Context {
         query_norm: Option<&[f32]>,
         mixed: &mut Rows,
     ) {
-        let Geometry { query_heads, head_width, gated_attention, norm_epsilon, .. } = self.geometry;
+        let Geometry { query_heads, key_heads, head_width, gated_attention, norm_epsilon, .. } = self.geometry;
         let head_step = self.geometry.query_outputs().len() / query_heads;
         let tiles: Vec<Span> = panel.spans.iter().flat_map(tiles).collect();
+        let sights = Sights::new(seen, &self.keys_values, &tiles);
 
-        // [tile][head][dimension]: first the queries, then what they gathered.
-        let mut heads = vec![Lanes::default(); tiles.len() * query_heads * head_width];
-        let scratch = || (Vec::new(), Vec::new());
-        heads.par_chunks_mut(head_width).enumerate().for_each_init(scratch, |(queries, scores), (index, lanes)| {
-            let tile = &tiles[index / query_heads];
-            let head = index % query_heads;
-            queries.resize(tile.rows * head_width, 0.0);
-            for ((row, position), query) in
-                (tile.panel_row..).zip(positions(pass, tile)).zip(queries.chunks_mut(head_width))
-            {
-                query.copy_from_slice(&projected.row(row)[head * head_step..][..head_width]);
-                norm_and_rotate(query, query_norm, norm_epsilon, &self.turns, position);
-            }
-            transpose(simd, queries, lanes);
-            self.attend_head(simd, seen, tile, head, lanes, scores);
+        // [head][tile][dimension]: first the queries, then what they gathered.
+        let mut heads = vec![Lanes::default(); query_heads * tiles.len() * head_width];
+        let group = query_heads / key_heads;
+        heads.par_chunks_mut(group * tiles.len() * head_width).enumerate().for_each(|(key_head, heads)| {
+            let pieces = sights.of_head(key_head, &self.geometry);
+            let scratch = || (Vec::new(), Vec::new());
+            heads.par_chunks_mut(head_width).enumerate().for_each_init(scratch, |(queries, scores), (index, lanes)| {
+                let head = key_head * group + index / tiles.len();
+                let tile = &tiles[index % tiles.len()];
+                queries.resize(tile.rows * head_width, 0.0);
+                for ((row, position), query) in
+                    (tile.panel_row..).zip(positions(pass, tile)).zip(queries.chunks_mut(head_width))
+                {
+                    query.copy_from_slice(&projected.row(row)[head * head_step..][..head_width]);
+                    norm_and_rotate(query, query_norm, norm_epsilon, &self.turns, position);
+                }
+                transpose(simd, queries, lanes);
+                let is_causal = pass.segments()[tile.segment].mask == Mask::Causal;
+                attend_head(simd, &pieces, &sights.by_tile[index % tiles.len()], tile.rows, is_causal, lanes, scores);
+            });
         });
 
         mixed.reshape(panel.rows.len(), query_heads * head_width);
         mixed.fill(0..panel.rows.len(), |row, mixed| {
             let tile = tiles.partition_point(|tile| tile.panel_row <= row) - 1;
             let lane = row - tiles[tile].panel_row;
-            let gathered = &heads[tile * mixed.len()..];
-            mixed.iter_mut().zip(gathered).for_each(|(mixed, lanes)| *mixed = lanes.0[lane]);
-            if gated_attention {
-                for (mixed, head) in mixed.chunks_mut(head_width).zip(projected.row(row).chunks(head_step)) {
-                    mixed.iter_mut().zip(&head[head_width..]).for_each(|(mixed, gate)| *mixed *= sigmoid(*gate));
+            for (head, mixed) in mixed.chunks_mut(head_width).enumerate() {
+                let gathered = &heads[(head * tiles.len() + tile) * head_width..];
+                mixed.iter_mut().zip(gathered).for_each(|(mixed, lanes)| *mixed = lanes.0[lane]);
+                if gated_attention {
+                    let gates = &projected.row(row)[head * head_step + head_width..];
+                    mixed.iter_mut().zip(gates).for_each(|(mixed, gate)| *mixed *= sigmoid(*gate));
                 }
             }
         });
     }
+}
 
-    /// Replaces one head's queries, a lane for each row of `tile`, with `softmax(q·k / sqrt(width)) v`.
-    fn attend_head(
-        &self,
-        simd: Simd,
-        Seen { pass, packs, layer }: Seen,
-        tile: &Span,
-        head: usize,
-        lanes: &mut [Lanes],
-        scores: &mut Vec<Lanes>,
-    ) {
-        let Geometry { query_heads, key_heads, head_width, .. } = self.geometry;
-        let Rows { values: stored, width } = &self.keys_values;
-        let key_column = head / (query_heads / key_heads) * head_width;
-        let value_column = key_column + key_heads * head_width;
+/// Replaces one head's queries, a lane for each of a tile's `rows`, with `softmax(q·k / sqrt(width)) v`.
+fn attend_head(
+    simd: Simd,
+    pieces: &[HeadPiece],
+    sights: &[Sight],
+    rows: usize,
+    is_causal: bool,
+    lanes: &mut [Lanes],
+    scores: &mut Vec<Lanes>,
+) {
+    let head_width = lanes.len();
+    scores.clear();
+    for sight in sights {
+        let first = scores.len();
+        scores.resize(first + sight.rows, Lanes::default());
+        let keys = Strided { values: &pieces[sight.piece].keys, output_step: head_width, input_step: 1 };
+        simd.accumulate(keys, lanes, &mut scores[first..], rows);
+    }
+    if is_causal {
+        // The last keys are the tile's own rows, and each is hidden from the rows before it.
+        let first = scores.len() - rows;
+        scores[first..].iter_mut().enumerate().for_each(|(key, score)| score.0[..key].fill(f32::NEG_INFINITY));
+    }
+    simd.vectorize(
+        #[inline(always)]
+        || softmax(scores, 1.0 / (head_width as f32).sqrt()),
+    );
 
-        let own = &pass.segments()[tile.segment];
-        let is_causal = own.mask == Mask::Causal;
-        let lineage = pass.lineage(tile.segment);
-        let held = lineage[0].held.iter().flat_map(|held| held.packs());
-        let mut seen = Vec::from_iter(held.map(|pack| (packs.keys(pack, layer), 0..pack.rows)));
-        seen.extend(lineage.iter().map(|segment| (&stored[..], segment.rows.clone())));
-        if is_causal {
-            seen.pop();
-            seen.push((stored, own.rows.start..own.rows.start + tile.offset + tile.rows));
+    lanes.fill(Lanes::default());
+    let mut weights = &scores[..];
+    for sight in sights {
+        // Partial sums end wherever a segment can have a kept point, so it makes no difference which it has.
+        let runs = pieces[sight.piece].values.chunks(POINT_ROWS * head_width);
+        for (values, weights) in runs.zip(weights[..sight.rows].chunks(POINT_ROWS)) {
+            simd.accumulate(Strided { values, output_step: 1, input_step: head_width }, weights, lanes, rows);
         }
-
-        scores.clear();
-        for (stored, rows) in &seen {
-            let first = scores.len();
-            scores.resize(first + rows.len(), Lanes::default());
-            let keys =
-                Strided { values: &stored[rows.start * width + key_column..], output_step: *width, input_step: 1 };
-            simd.accumulate(keys, lanes, &mut scores[first..], tile.rows);
-        }
-        if is_causal {
-            // The last keys are the tile's own rows, and each is hidden from the rows before it.
-            let first = scores.len() - tile.rows;
-            scores[first..].iter_mut().enumerate().for_each(|(key, score)| score.0[..key].fill(f32::NEG_INFINITY));
-        }
-        simd.vectorize(
-            #[inline(always)]
-            || softmax(scores, 1.0 / (head_width as f32).sqrt()),
-        );
-
-        lanes.fill(Lanes::default());
-        let mut weights = &scores[..];
-        for (stored, rows) in &seen {
-            // Partial sums end wherever a segment can have a kept point, so it makes no difference which it has.
-            for (row, weights) in rows.clone().step_by(POINT_ROWS).zip(weights[..rows.len()].chunks(POINT_ROWS)) {
-                let values =
-                    Strided { values: &stored[row * width + value_column..], output_step: 1, input_step: *width };
-                simd.accumulate(values, weights, lanes, tile.rows);
-            }
-            weights = &weights[rows.len()..];
-        }
+        weights = &weights[sight.rows..];
     }
 }
 

@@ -1,12 +1,14 @@
 //! The back end's buffers, and which operation reads and writes which.
 
-use crate::attention::{Context, Seen};
+use crate::attention::Context;
 use crate::delta::{Inputs, Recurrence};
 use crate::gemm::{Gemm, Tile};
 use crate::joint::Scorer;
 use crate::math::{dot, rms_norm};
 use crate::packs::Packs;
 use crate::rows::Rows;
+use crate::sights::Seen;
+use crate::simd::bf16::Bf16;
 use crate::simd::{Lanes, Simd};
 use crate::tower::CpuTower;
 use hunch_core::backend::{Backend, Buffer, Capacity};
@@ -63,7 +65,7 @@ impl Cpu {
         let pool = Arc::new(pool);
         let simd = Simd::available()[0];
         let [normed, projected, mixed, quantized] = Default::default();
-        let gemm = Gemm::new(simd);
+        let gemm = Gemm::new(simd, (precision == Precision::Bf16).then(|| Bf16::available()[0]));
         Ok(Self {
             geometry,
             precision,
@@ -79,9 +81,9 @@ impl Cpu {
         })
     }
 
-    /// The instruction set in use: `avx512`, `avx2`, `neon` or `plain`.
+    /// The instruction set that takes the products, such as `avx2` or `amx-bf16`.
     pub fn instruction_set(&self) -> &'static str {
-        self.simd.name()
+        self.gemm.bf16().map_or(self.simd.name(), Bf16::name)
     }
 
     pub fn threads(&self) -> usize {
@@ -90,7 +92,8 @@ impl Cpu {
 
     /// Puts a vision tower on this back end's threads. Its projections stay in the map.
     pub fn load_tower(&self, tower: &Tower, most_patches: usize) -> TowerForward<CpuTower> {
-        let backend = CpuTower::new(tower.geometry, most_patches, self.simd, self.pool.clone());
+        let gemm = Gemm::new(self.simd, self.gemm.bf16());
+        let backend = CpuTower::new(tower.geometry, most_patches, self.simd, gemm, self.pool.clone());
         TowerForward { backend, tower: tower.clone() }
     }
 
@@ -148,7 +151,7 @@ impl Cpu {
     /// Sets `Quantized` from `Normed` or `Mixed`.
     fn quantize(&mut self, source: Buffer, consumer: &Stack) {
         let source = if source == Buffer::Normed { &self.normed } else { &self.mixed };
-        if self.precision == Precision::Exact || !consumer.format().is_quantized() {
+        if !self.precision.quantizes() || !consumer.format().is_quantized() {
             self.quantized.reshape(0, 0);
             return;
         }

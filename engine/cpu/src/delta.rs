@@ -11,8 +11,11 @@ use rayon::prelude::*;
 /// The epsilon of the L2 norm of queries and keys; no checkpoint configures it.
 const L2_EPSILON: f32 = 1e-6;
 const HISTORY: usize = CONV_TAPS - 1;
+/// The columns of a head's state are independent. So many of them stay in L1 while all of a span's rows go by.
+const STRIP: usize = 32;
 
 type Head = [f32; DELTA_HEAD];
+type Strip = [f32; STRIP];
 
 /// All that later rows need of earlier ones.
 #[derive(Clone)]
@@ -65,11 +68,18 @@ impl Recurrence {
 
         mixed.fill(span.panel_row..span.panel_row + span.rows, |row, mixed| {
             let z = inputs.projected.row(span.panel_row + row)[convolved.width..].chunks(DELTA_HEAD);
-            for (head, (mixed, z)) in mixed.chunks_mut(DELTA_HEAD).zip(z).enumerate() {
-                mixed.copy_from_slice(&heads[head * span.rows + row]);
-                rms_norm(mixed, &delta.norm, self.geometry.norm_epsilon);
-                mixed.iter_mut().zip(z).for_each(|(mixed, z)| *mixed *= silu(*z));
-            }
+            simd.vectorize(
+                #[inline(always)]
+                || {
+                    for (head, (mixed, z)) in mixed.chunks_mut(DELTA_HEAD).zip(z).enumerate() {
+                        mixed.copy_from_slice(&heads[head * span.rows + row]);
+                        rms_norm(mixed, &delta.norm, self.geometry.norm_epsilon);
+                        for (mixed, z) in mixed.iter_mut().zip(z) {
+                            *mixed *= silu(*z);
+                        }
+                    }
+                },
+            );
         });
     }
 
@@ -112,16 +122,16 @@ fn convolve(
         Some(row) => &projected.row(span.panel_row + row)[..channels],
         None => &history[row * channels..][..channels],
     };
+    let of_tap = |tap: usize| taps.iter().skip(tap).step_by(CONV_TAPS).copied().collect();
+    let taps: [Vec<f32>; CONV_TAPS] = std::array::from_fn(of_tap);
     let mut convolved = Rows::zeros(span.rows, channels);
     convolved.fill(0..span.rows, |row, out| {
         simd.vectorize(
             #[inline(always)]
             || {
-                for tap in 0..CONV_TAPS {
-                    for ((out, taps), input) in
-                        out.iter_mut().zip(taps.as_chunks::<CONV_TAPS>().0).zip(input(row + tap))
-                    {
-                        *out += taps[tap] * input;
+                for (tap, weights) in taps.iter().enumerate() {
+                    for ((out, weight), input) in out.iter_mut().zip(weights).zip(input(row + tap)) {
+                        *out += weight * input;
                     }
                 }
                 for out in out.iter_mut() {
@@ -154,40 +164,69 @@ fn scan(
     let heads = states.par_chunks_mut(DELTA_HEAD).zip(outputs.par_chunks_mut(span.rows)).enumerate();
     heads.for_each(|(head, (state, outputs))| {
         let key_head = head / (value_heads / key_heads);
-        for (row, output) in outputs.iter_mut().enumerate() {
+        let token = |row: usize| {
             let parts = convolved.row(row).as_chunks().0;
             let gates = gates.row(span.panel_row + row);
-            let query = &parts[key_head];
-            let key = &parts[key_heads + key_head];
-            let value = &parts[2 * key_heads + head];
-            let beta = sigmoid(gates[head]);
-            let decay = (-delta.decay_rate[head] * softplus(gates[value_heads + head] + delta.dt_bias[head])).exp();
+            Token {
+                query: parts[key_head],
+                key: parts[key_heads + key_head],
+                value: parts[2 * key_heads + head],
+                beta: sigmoid(gates[head]),
+                decay: (-delta.decay_rate[head] * softplus(gates[value_heads + head] + delta.dt_bias[head])).exp(),
+            }
+        };
+        let tokens: Vec<Token> = (0..span.rows).map(token).collect();
+        for strip in 0..DELTA_HEAD / STRIP {
+            let mut columns: [Strip; DELTA_HEAD] = std::array::from_fn(|row| state[row].as_chunks().0[strip]);
             simd.vectorize(
                 #[inline(always)]
-                || *output = step(state, query, key, value, beta, decay),
+                || {
+                    for (token, output) in tokens.iter().zip(&mut *outputs) {
+                        output.as_chunks_mut().0[strip] = step(&mut columns, token, strip);
+                    }
+                },
             );
+            state.iter_mut().zip(columns).for_each(|(row, columns)| row.as_chunks_mut().0[strip] = columns);
         }
     });
     outputs
 }
 
-/// `S ← decay S`, then `S ← S + k (β (v − Sᵀk))ᵀ`. Returns `Sᵀq`.
+/// What one head reads of one row.
+struct Token {
+    query: Head,
+    key: Head,
+    value: Head,
+    beta: f32,
+    decay: f32,
+}
+
+/// `S ← decay S`, then `S ← S + k (β (v − Sᵀk))ᵀ`, on one strip of the columns of `S`. Returns that strip of `Sᵀq`.
 #[inline(always)]
-fn step(state: &mut [Head], query: &Head, key: &Head, value: &Head, beta: f32, decay: f32) -> Head {
-    let mut recalled = [0.0; DELTA_HEAD];
-    for (row, key) in state.iter_mut().zip(key) {
-        for (cell, recalled) in row.iter_mut().zip(&mut recalled) {
-            *cell *= decay;
-            *recalled += *cell * key;
+fn step(state: &mut [Strip; DELTA_HEAD], token: &Token, strip: usize) -> Strip {
+    // Each row is copied out and back, which shows the compiler that it can keep the strip in registers.
+    let decay = token.decay;
+    let mut recalled = [0.0; STRIP];
+    for (row, &key) in state.iter_mut().zip(&token.key) {
+        let mut cells = *row;
+        for column in 0..STRIP {
+            cells[column] *= decay;
+            recalled[column] += cells[column] * key;
         }
+        *row = cells;
     }
-    let correction: Head = std::array::from_fn(|column| beta * (value[column] - recalled[column]));
-    let mut output = [0.0; DELTA_HEAD];
-    for ((row, key), query) in state.iter_mut().zip(key).zip(query) {
-        for ((cell, correction), output) in row.iter_mut().zip(&correction).zip(&mut output) {
-            *cell += key * correction;
-            *output += *cell * query;
+    let mut correction: Strip = token.value.as_chunks().0[strip];
+    for column in 0..STRIP {
+        correction[column] = token.beta * (correction[column] - recalled[column]);
+    }
+    let mut output = [0.0; STRIP];
+    for ((row, &key), &query) in state.iter_mut().zip(&token.key).zip(&token.query) {
+        let mut cells = *row;
+        for column in 0..STRIP {
+            cells[column] += key * correction[column];
+            output[column] += cells[column] * query;
         }
+        *row = cells;
     }
     output
 }

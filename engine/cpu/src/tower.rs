@@ -59,8 +59,14 @@ impl TowerWork {
 }
 
 impl CpuTower {
-    pub(crate) fn new(geometry: TowerGeometry, most_patches: usize, simd: Simd, pool: Arc<ThreadPool>) -> Self {
-        Self { geometry, most_patches, simd, pool, gemm: Gemm::new(simd) }
+    pub(crate) fn new(
+        geometry: TowerGeometry,
+        most_patches: usize,
+        simd: Simd,
+        gemm: Gemm,
+        pool: Arc<ThreadPool>,
+    ) -> Self {
+        Self { geometry, most_patches, simd, pool, gemm }
     }
 
     /// The cosines and then the sines by which each patch of a picture turns the pairs of a head.

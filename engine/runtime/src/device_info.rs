@@ -23,7 +23,7 @@ pub struct DeviceInfo {
     pub card: String,
     /// The GPU's driver; `None` on a CPU.
     pub driver: Option<String>,
-    /// What happens to the activations of quantized projections.
+    /// What happens to the activations of projections.
     #[serde(serialize_with = "precision_name")]
     pub precision: Precision,
     /// How `w4a8` is computed; `None` under the other precisions.

@@ -7,8 +7,7 @@ use anyhow::Result;
 /// One of a start's two checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
-    /// A GPU's kernels against the CPU's, on small random models.
-    #[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only a GPU has kernels to check"))]
+    /// A GPU's kernels against the CPU's on small random models, or a CPU's BF16 instructions on a known product.
     Kernel { timed_out: bool },
     /// The model's answers to obvious questions.
     WarmUp,

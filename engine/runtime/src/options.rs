@@ -21,7 +21,7 @@ type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
 pub struct Options {
     /// Where the model runs.
     pub device: Device,
-    /// What happens to the activations of quantized projections. By default, what is fastest on the device.
+    /// What happens to the activations of projections. By default, what is fastest on the device.
     pub precision: Option<Precision>,
     /// The threads of the CPU back end. By default, one a core.
     pub threads: Option<usize>,

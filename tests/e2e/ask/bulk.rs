@@ -166,3 +166,23 @@ fn rows_that_wait_hold_their_state_once_however_many_questions_repeat_it() {
         assert!(resident_bytes < copies_bytes * 2 / 3, "{like}: {resident_bytes} bytes");
     }
 }
+
+#[test]
+fn a_resumed_run_keeps_the_precision_that_began_the_file() {
+    let model = tiny_model("micro");
+    let folder = model.path();
+    let read = |name: &str| fs::read_to_string(folder.join(name)).unwrap();
+    fs::write(folder.join("rows.jsonl"), format!("{}\n{}\n", request("Shut"), request("Ajar"))).unwrap();
+    for (precision, other) in [("exact", "bf16"), ("bf16", "exact")] {
+        let out = format!("{precision}.jsonl");
+        succeeds(&mut ask(folder, &format!("rows.jsonl --out {out} --precision {precision}")));
+        let whole = read(&out);
+        fs::write(folder.join(&out), whole.split_inclusive('\n').next().unwrap()).unwrap();
+
+        let refusal = fails(&mut ask(folder, &format!("rows.jsonl --out {out} --precision {other}")));
+        assert!(refusal.contains(&format!("begun with precision \"{precision}\"")), "{refusal}");
+        succeeds(&mut ask(folder, &format!("rows.jsonl --out {out}")));
+        assert_eq!(read(&out), whole);
+    }
+    assert_ne!(read("exact.jsonl"), read("bf16.jsonl"));
+}

@@ -21,6 +21,7 @@ use answerer::Outcomes;
 use anyhow::{Context, Result, bail};
 use hunch_eval::input::TableOptions;
 use hunch_eval::receipt::Weights;
+use hunch_runtime::Precision;
 use indicatif::{ProgressBar, ProgressStyle};
 use lines::Format;
 use out::{Out, Tally};
@@ -70,6 +71,11 @@ impl Run {
             writer.out = Some(out);
         }
         Ok(Run { source, writer })
+    }
+
+    /// The precision of the answers that the output already has, which the rest must have too.
+    pub fn earlier_precision(&self) -> Option<Precision> {
+        self.writer.out.as_ref()?.earlier.as_ref()?.precision()
     }
 
     /// Writes a line for every row. It fails at the end if any row was refused.

@@ -4,6 +4,7 @@ use super::lines::Extras;
 use super::source::Survey;
 use anyhow::{Context, Result, bail, ensure};
 use hunch_checkpoint::output::Kind;
+use hunch_runtime::Precision;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::fs;
@@ -48,6 +49,10 @@ impl Note {
 
     pub fn write(&self, path: &Path) -> Result<()> {
         NOTE.write(path, &hunch_checkpoint::writer::file(&serde_json::to_value(self)?))
+    }
+
+    pub fn precision(&self) -> Option<Precision> {
+        Precision::spelled(self.settings.get("precision")?.as_str()?)
     }
 
     pub fn is_outdated(&self) -> bool {

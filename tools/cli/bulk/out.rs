@@ -52,7 +52,7 @@ pub struct Out {
     /// The copy in which error lines are being replaced, and the number of the last such row.
     rewrite: Option<(Rewrite, u64)>,
     /// The note of the run that wrote what the file holds, if it holds anything.
-    earlier: Option<Note>,
+    pub earlier: Option<Note>,
     /// Whether its lines are to be rewritten, which must wait for the model.
     needs_migration: bool,
     /// The bytes up to the end of the last whole line.

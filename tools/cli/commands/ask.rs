@@ -60,7 +60,11 @@ pub fn run(args: Args) -> Result<()> {
             let target = args.client.reach(url, &args.settings)?;
             Answerer::Server(Remote::new(target, args.client.model_name.is_some(), args.concurrency).into())
         }
-        None => Answerer::Engine(start::engine(&engine.model, engine.options())?.into()),
+        None => {
+            let mut options = engine.options();
+            options.precision = options.precision.or(run.earlier_precision());
+            Answerer::Engine(start::engine(&engine.model, options)?.into())
+        }
     };
     run.answer(&answerer)
 }

@@ -13,7 +13,7 @@ pub struct DeviceArgs {
     /// Where the model runs: auto, cpu, cuda or cuda:N
     #[arg(long, env = "HUNCH_DEVICE", default_value = "auto", value_parser = parse_device)]
     pub device: Device,
-    /// Activations of quantized projections: exact, w4a8 or w4a4 [default: the device's fastest]
+    /// Activations of projections: exact, bf16, w4a8 or w4a4 [default: the device's fastest]
     #[arg(long, env = "HUNCH_PRECISION", value_parser = parse_precision)]
     precision: Option<Precision>,
     /// Which GPU kernels to use
@@ -115,8 +115,7 @@ fn parse_device(text: &str) -> Result<Device, &'static str> {
 }
 
 fn parse_precision(text: &str) -> Result<Precision, &'static str> {
-    let precision = Precision::ALL.into_iter().find(|precision| precision.spelling() == text);
-    precision.ok_or("expected exact, w4a8, w4a4 or w4a8-two-terms")
+    Precision::spelled(text).ok_or("expected exact, bf16, w4a8, w4a4 or w4a8-two-terms")
 }
 
 #[test]

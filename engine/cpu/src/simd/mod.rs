@@ -3,6 +3,7 @@
 //! Lanes run across rows of the pass, never along a sum. Each row therefore has a sum of its own,
 //! taken in order, and its bits cannot depend on its neighbours or on the width of a register.
 
+pub mod bf16;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 #[cfg(target_arch = "x86_64")]
@@ -15,7 +16,7 @@ pub const LANES: usize = 16;
 const RUN: usize = 256;
 
 /// One value from each of [`LANES`] rows.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
 pub struct Lanes(pub [f32; LANES]);
 

@@ -10,9 +10,9 @@ mod schedule;
 mod tower;
 
 use hunch_core::backend::{Backend, Buffer};
-use hunch_core::formats::{Format, Precision, from_e4m3, widen_nvfp4, widening_divisor};
+use hunch_core::formats::{Format, Precision, from_bf16, from_e4m3, to_bf16, widen_nvfp4, widening_divisor};
 use hunch_core::forward::Forward;
-use hunch_core::model::Model;
+use hunch_core::model::{Geometry, Model};
 use hunch_core::pass::{Mask, Pass};
 use hunch_core::plan::Plan;
 use hunch_core::tensor::Tensor;
@@ -22,7 +22,7 @@ use proptest::test_runner::RngSeed;
 use random::{CODES, LLAMA, MIXTURE, QWEN, Random, hybrid};
 use std::sync::Arc;
 
-const PRECISIONS: [Precision; 4] = Precision::ALL;
+const PRECISIONS: [Precision; 5] = Precision::ALL;
 
 fn load(model: &Model, precision: Precision, threads: usize, panel_rows: usize) -> Forward<Cpu> {
     let mut forward = hunch_cpu::load(model, precision, Some(threads)).unwrap();
@@ -143,16 +143,17 @@ fn a_pass_may_run_between_the_steps_of_another() {
 }
 
 #[test]
-fn precisions_differ_only_where_weights_are_quantized() {
+fn bf16_always_differs_and_the_other_precisions_only_where_weights_are_quantized() {
     let pass = Request { state: 30, questions: vec![10], mask: Mask::Bidirectional }.pass();
     let logits = |model: Model| PRECISIONS.map(|p| bits(load(&model, p, 1, 64).run(pass.clone()).unwrap()));
 
-    let [exact, w4a8, two_terms, w4a4] = logits(hybrid("da"));
+    let [exact, bf16, w4a8, two_terms, w4a4] = logits(hybrid("da"));
     assert!(exact != w4a8 && w4a8 != w4a4 && exact != w4a4 && ![&exact, &w4a8, &w4a4].contains(&&two_terms));
-    let [exact, w4a8, two_terms, w4a4] = logits(random::model(LLAMA, "aa", [Format::Fp8; 2]));
-    assert!(exact != w4a8 && w4a8 == w4a4 && w4a8 == two_terms);
-    let [exact, w4a8, two_terms, w4a4] = logits(random::model(LLAMA, "aa", [Format::Bf16; 2]));
-    assert!(exact == w4a8 && w4a8 == w4a4 && w4a8 == two_terms);
+    assert!(![&exact, &w4a8, &two_terms, &w4a4].contains(&&bf16));
+    let [exact, bf16, w4a8, two_terms, w4a4] = logits(random::model(LLAMA, "aa", [Format::Fp8; 2]));
+    assert!(exact != w4a8 && w4a8 == w4a4 && w4a8 == two_terms && exact != bf16);
+    let [exact, bf16, w4a8, two_terms, w4a4] = logits(random::model(LLAMA, "aa", [Format::Bf16; 2]));
+    assert!(exact == w4a8 && w4a8 == w4a4 && w4a8 == two_terms && exact != bf16);
 }
 
 #[test]
@@ -179,18 +180,29 @@ fn weights(tensor: &Tensor, row: usize, precision: Precision) -> Vec<f32> {
             *weight = from_e4m3(code) * divisor * tensor.scale;
         }
     }
-    weights
+    as_multiplied(weights, precision)
+}
+
+fn as_multiplied(values: Vec<f32>, precision: Precision) -> Vec<f32> {
+    if precision == Precision::Bf16 { values.into_iter().map(to_bf16).map(from_bf16).collect() } else { values }
 }
 
 #[test]
 fn a_projection_multiplies_the_weights_of_its_precision_with_the_quantized_rows() {
-    let model = hybrid("a");
+    check_projections(&hybrid("a"));
+    // More inputs than the BF16 product packs at once, and not a whole number of its chunks.
+    let wide = Geometry { hidden: 1104, intermediate: 112, ..QWEN };
+    check_projections(&random::model(wide, "a", [Format::Bf16, Format::Nvfp4]));
+    check_projections(&random::model(wide, "a", [Format::Fp8, Format::F32]));
+}
+
+fn check_projections(model: &Model) {
     let layer = &model.layers[0];
     let hidden = model.geometry.hidden;
-    let plan = Arc::new(Plan::new(Request { state: 18, questions: vec![1], mask: Mask::Causal }.pass(), 512));
+    let plan = Arc::new(Plan::new(Request { state: 34, questions: vec![1], mask: Mask::Causal }.pass(), 512));
     let panel = &plan.panels[0];
     for (precision, matrix) in PRECISIONS.into_iter().flat_map(|p| [(p, layer.mixer.input()), (p, &layer.gate_up)]) {
-        let mut cpu = load(&model, precision, 2, 512).backend;
+        let mut cpu = load(model, precision, 2, 512).backend;
         let mut work = cpu.begin(&plan).unwrap();
         cpu.embed(&mut work, panel, &model.embedding).unwrap();
         cpu.norm(&mut work, panel, &layer.mlp_norm, matrix, true).unwrap();
@@ -198,7 +210,7 @@ fn a_projection_multiplies_the_weights_of_its_precision_with_the_quantized_rows(
         let mut rows = cpu.inspect(&work, panel, Buffer::Normed, hidden).unwrap().unwrap();
         rows.chunks_mut(hidden).for_each(|row| precision.round_row(matrix.format(), row));
         let quantized = cpu.inspect(&work, panel, Buffer::Quantized, hidden).unwrap();
-        assert_eq!(quantized.as_ref(), (precision != Precision::Exact).then_some(&rows));
+        assert_eq!(quantized.as_ref(), (precision.quantizes() && matrix.format().is_quantized()).then_some(&rows));
 
         // Values that no rounding would leave as they are.
         rows.iter_mut().for_each(|value| *value += 0.013);
@@ -208,6 +220,7 @@ fn a_projection_multiplies_the_weights_of_its_precision_with_the_quantized_rows(
         cpu.project(&mut work, panel, matrix, outputs.clone()).unwrap();
         let projected = cpu.inspect(&work, panel, Buffer::Projected, outputs.end).unwrap().unwrap();
 
+        let rows = as_multiplied(rows, precision);
         let wanted =
             matrix.parts()[1..].iter().flat_map(|part| (0..part.rows).map(|row| weights(part, row, precision)));
         for (output, weights) in outputs.clone().zip(wanted) {

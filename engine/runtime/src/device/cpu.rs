@@ -3,7 +3,8 @@
 use super::fit::available_host_bytes;
 use super::{Backend, Loaded};
 use crate::demand::Demand;
-use crate::device_info::DeviceInfo;
+use crate::device_info::{DeviceInfo, path_name};
+use crate::ladder::{Check, Failure};
 use crate::options::{Options, Placement, Requantize};
 use crate::vision::LoadedTower;
 use anyhow::Result;
@@ -13,7 +14,7 @@ use hunch_core::model::Model;
 /// The default pool on a host that has no memory to spare, which still holds a document or two.
 const LEAST_PACK_BYTES: u64 = 256 << 20;
 
-/// The CPU, with the precision that it is to simulate.
+/// The CPU, with the precision that it is to compute or simulate.
 #[derive(Clone, Copy, Debug)]
 pub struct Cpu {
     precision: Precision,
@@ -24,12 +25,12 @@ pub struct Cpu {
 
 impl Cpu {
     pub(super) fn new(&Options { precision, threads, requantize, pack_bytes, .. }: &Options) -> Self {
-        Self { precision: precision.unwrap_or(Precision::Exact), threads, requantize, pack_bytes }
+        Self { precision: precision.unwrap_or_else(hunch_cpu::fastest_precision), threads, requantize, pack_bytes }
     }
 
-    /// Itself, or `exact` if the model has no quantized projection.
+    /// Itself, or `exact` in place of a precision that quantizes, if the model has no quantized projection.
     pub(super) fn narrowed_to(self, stored: &Model) -> Self {
-        if Requantize::apply(self.requantize, stored).is_quantized() {
+        if !self.precision.quantizes() || Requantize::apply(self.requantize, stored).is_quantized() {
             return self;
         }
         Self { precision: Precision::Exact, ..self }
@@ -38,6 +39,17 @@ impl Cpu {
     /// `exact`, unless that is what this is.
     pub(super) fn fallback(self) -> Option<Self> {
         (self.precision != Precision::Exact).then_some(Self { precision: Precision::Exact, ..self })
+    }
+
+    /// Tries the processor's BF16 instructions, if it is to use them.
+    pub(super) fn check(&self) -> Result<(), Failure> {
+        if self.precision != Precision::Bf16 {
+            return Ok(());
+        }
+        hunch_cpu::check_bf16().map_err(|set| {
+            let path = path_name(self.precision, &kernels_name(set));
+            Failure { check: Check::Kernel { timed_out: false }, report: format!("{path} gets a product wrong."), path }
+        })
     }
 
     /// The pool where no size is given. It leaves half of what the model does to the host's other programs.
@@ -58,7 +70,7 @@ impl Cpu {
             driver: None,
             precision: self.precision,
             way: self.precision.way(),
-            kernels: format!("cpu-{}", forward.backend.instruction_set()),
+            kernels: kernels_name(forward.backend.instruction_set()),
             weights: Placement::Mapped,
             requantize: self.requantize,
             memory: None,
@@ -67,6 +79,10 @@ impl Cpu {
         let tower = tower.map(|tower| Ok(Box::new(tower) as LoadedTower));
         Ok(Loaded { backend: Backend::Cpu(forward.into()), tower, info })
     }
+}
+
+fn kernels_name(instruction_set: &str) -> String {
+    format!("cpu-{instruction_set}")
 }
 
 /// Refuses a GPU that was asked for, and warns of one that is left unused.

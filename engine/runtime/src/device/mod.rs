@@ -102,11 +102,12 @@ impl Hardware {
         }
     }
 
-    /// Checks a GPU's kernels and plans its memory. A model that does not fit is the error.
-    #[cfg_attr(not(feature = "cuda"), expect(unused_variables, reason = "a CPU has neither a check nor a plan"))]
+    /// Checks the kernels, and plans a GPU's memory. A model that does not fit is the error.
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables, reason = "a CPU has no plan"))]
     pub(crate) fn admit(&self, demand: Demand, check: &KernelCheck) -> Attempt<Admitted<'_>> {
         match self {
-            Self::Cpu(cpu) => Ok(Ok(Admitted::Cpu(cpu))),
+            Self::Cpu(cpu) if matches!(check, KernelCheck::Off) => Ok(Ok(Admitted::Cpu(cpu))),
+            Self::Cpu(cpu) => Ok(cpu.check().map(|()| Admitted::Cpu(cpu))),
             #[cfg(feature = "cuda")]
             Self::Gpu(gpu) => Ok(gpu::admit(gpu, demand, check)?.map(Admitted::Gpu)),
         }

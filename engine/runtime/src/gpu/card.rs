@@ -47,6 +47,7 @@ impl Gpu {
         let suite = suite_of(card, options.advanced.kernels);
         let offered = suite.precisions();
         let precision = match options.precision {
+            Some(Precision::Bf16) => Precision::Exact,
             // Each suite has its own way of doing w4a8.
             Some(asked) => offered.iter().copied().find(|offered| offered.name() == asked.spelling()).unwrap_or(asked),
             None => offered[0],

@@ -156,7 +156,7 @@ pub fn check_as_child(order: &str, say: impl FnMut(&Line)) -> Result<()> {
     let order: Order = serde_json::from_str(order).context("the check was asked for by another release")?;
     let options = Options {
         device: Device::Cuda(order.ordinal),
-        precision: Precision::ALL.into_iter().find(|precision| precision.spelling() == order.precision),
+        precision: Precision::spelled(&order.precision),
         memory_budget_bytes: order.budget_bytes,
         cache_dir: order.cache_dir.map(Into::into),
         advanced: Advanced { kernels: order.kernels, placement: order.placement, ..Advanced::default() },

@@ -1,79 +1,87 @@
 //! Projections. Weights are decoded from the map a few rows at a time, used on every row of the panel, and dropped.
 
+mod bf16;
+mod fp32;
+
 use crate::math::silu;
 use crate::rows::Rows;
-use crate::simd::{LANES, Lanes, Simd, Strided};
-use crate::weights::decode_row;
+use crate::simd::bf16::{BLOCK, Bf16};
+use crate::simd::{LANES, Lanes, Simd};
 use hunch_core::formats::Precision;
 use hunch_core::tensor::{Stack, Tensor};
 use rayon::prelude::*;
-use std::cell::Cell;
 use std::ops::Range;
 
-/// Weight rows that are decoded together: whole register groups on every instruction set.
-const BLOCK: usize = 48;
-
-thread_local! {
-    /// Taken while in use: a thread that waits for its tiles may start on another block meanwhile.
-    static DECODED: Cell<Vec<f32>> = const { Cell::new(Vec::new()) };
-}
+/// One tile's sums for one block of outputs.
+type Sums = [Lanes; BLOCK];
 
 /// A tile is [`LANES`] rows of the panel, transposed. The buffers are kept between calls.
 pub struct Gemm {
     simd: Simd,
-    /// `[tile][input]`.
+    /// The instructions that take every product, if those are in BF16.
+    bf16: Option<Bf16>,
+    /// The input, tile after tile.
     inputs: Vec<Lanes>,
-    /// `[block][tile][BLOCK]`.
-    sums: Vec<Lanes>,
+    /// `[block][tile]`.
+    sums: Vec<Sums>,
+}
+
+/// Some consecutive outputs of a matrix.
+struct Wanted<'a> {
+    matrix: &'a Stack,
+    outputs: Range<usize>,
+}
+
+impl Wanted<'_> {
+    fn outputs_of(&self, block: usize) -> Range<usize> {
+        let first = self.outputs.start + block * BLOCK;
+        first..self.outputs.end.min(first + BLOCK)
+    }
+
+    /// The part of the stack that holds an output, and its row there.
+    fn locate(&self, mut output: usize) -> (&Tensor, usize) {
+        for part in self.matrix.parts() {
+            if output < part.rows {
+                return (part, output);
+            }
+            output -= part.rows;
+        }
+        panic!("an output lies past the stack of {}", self.matrix.parts()[0].name)
+    }
 }
 
 /// One tile of a product.
 pub struct Tile<'a> {
-    sums: &'a [Lanes],
+    sums: &'a [Sums],
     block_step: usize,
 }
 
 impl Tile<'_> {
     #[inline(always)]
     pub fn output(&self, output: usize) -> &Lanes {
-        &self.sums[output / BLOCK * self.block_step + output % BLOCK]
+        &self.sums[output / BLOCK * self.block_step][output % BLOCK]
     }
 }
 
 impl Gemm {
-    pub fn new(simd: Simd) -> Self {
-        Self { simd, inputs: Vec::new(), sums: Vec::new() }
+    pub fn new(simd: Simd, bf16: Option<Bf16>) -> Self {
+        Self { simd, bf16, inputs: Vec::new(), sums: Vec::new() }
+    }
+
+    pub fn bf16(&self) -> Option<Bf16> {
+        self.bf16
     }
 
     /// Multiplies `input` by the rows `outputs` of `matrix`. [`Gemm::write`] delivers the product.
     pub fn multiply(&mut self, matrix: &Stack, outputs: Range<usize>, precision: Precision, input: &Rows) -> &Self {
-        let simd = self.simd;
-        let width = input.width;
+        assert_eq!(input.width, matrix.inputs(), "the input of {} has another width", matrix.parts()[0].name);
         let tiles = input.count().div_ceil(LANES);
-        assert_eq!(width, matrix.inputs(), "the input of {} has another width", matrix.parts()[0].name);
-        let inputs = leading(&mut self.inputs, tiles * width);
-        let rows = input.values.par_chunks(LANES * width);
-        inputs.par_chunks_mut(width).zip(rows).for_each(|(tile, rows)| transpose(simd, rows, tile));
-
-        // Without the padding, rows of a power-of-two width would all fall in one cache set.
-        let output_step = width + LANES;
-        let sums = leading(&mut self.sums, outputs.len().div_ceil(BLOCK) * tiles * BLOCK);
-        sums.par_chunks_mut(tiles * BLOCK).enumerate().for_each(|(block, sums)| {
-            let first = outputs.start + block * BLOCK;
-            let count = BLOCK.min(outputs.end - first);
-            let mut buffer = DECODED.take();
-            let decoded = leading(&mut buffer, count * output_step);
-            for (output, decoded) in (first..).zip(decoded.chunks_mut(output_step)) {
-                let (tensor, row) = locate(matrix, output);
-                decode_row(tensor, row, precision, &mut decoded[..width]);
-            }
-            let weights = Strided { values: decoded, output_step, input_step: 1 };
-            sums.par_chunks_mut(BLOCK).zip(inputs.par_chunks(width)).enumerate().for_each(|(tile, (sums, inputs))| {
-                sums.fill(Lanes::default());
-                simd.accumulate(weights, inputs, &mut sums[..count], input.count() - tile * LANES);
-            });
-            DECODED.set(buffer);
-        });
+        let sums = leading(&mut self.sums, outputs.len().div_ceil(BLOCK) * tiles, [Lanes::default(); BLOCK]);
+        let wanted = Wanted { matrix, outputs };
+        match self.bf16 {
+            Some(set) => bf16::multiply(self.simd, set, &wanted, input, &mut self.inputs, sums),
+            None => fp32::multiply(self.simd, &wanted, precision, input, &mut self.inputs, sums),
+        }
         self
     }
 
@@ -112,9 +120,9 @@ impl Gemm {
         value: impl Fn(&Tile, usize) -> Lanes + Sync,
         store: impl Fn(&mut f32, f32) + Sync,
     ) {
-        let block_step = out.len().div_ceil(LANES * width) * BLOCK;
+        let block_step = out.len().div_ceil(LANES * width);
         out.par_chunks_mut(LANES * width).enumerate().for_each(|(tile, rows)| {
-            let tile = Tile { sums: &self.sums[tile * BLOCK..], block_step };
+            let tile = Tile { sums: &self.sums[tile..], block_step };
             self.simd.vectorize(
                 #[inline(always)]
                 || {
@@ -163,18 +171,7 @@ fn store_lanes(out: &mut [f32], lanes: &Lanes, store: impl Fn(&mut f32, f32)) {
 }
 
 /// A buffer that only ever grows is never cleared again.
-fn leading<T: Copy + Default>(buffer: &mut Vec<T>, length: usize) -> &mut [T] {
-    buffer.resize(length.max(buffer.len()), T::default());
+fn leading<T: Copy>(buffer: &mut Vec<T>, length: usize, zero: T) -> &mut [T] {
+    buffer.resize(length.max(buffer.len()), zero);
     &mut buffer[..length]
-}
-
-/// The part of a stack that holds an output, and its row there.
-fn locate(matrix: &Stack, mut output: usize) -> (&Tensor, usize) {
-    for part in matrix.parts() {
-        if output < part.rows {
-            return (part, output);
-        }
-        output -= part.rows;
-    }
-    panic!("an output lies past the stack of {}", matrix.parts()[0].name)
 }

@@ -1,0 +1,149 @@
+//! A product of inputs and weights that are rounded to BF16, summed in FP32.
+
+use super::{BLOCK, Sums, Wanted, leading};
+use crate::rows::Rows;
+use crate::simd::bf16::{Bf16, CHUNK, Inputs, Line, Operands, TILES, Upcoming, Weights};
+use crate::simd::{LANES, Lanes, Simd};
+use crate::weights::decode_row;
+use hunch_core::formats::{Format, Precision};
+use hunch_core::tensor::Tensor;
+use rayon::prelude::*;
+use std::cell::Cell;
+use std::ops::Range;
+
+/// Chunks of a block's weights that stay in L2 while every tile uses them.
+const RUN_CHUNKS: usize = 32;
+/// Lines from one output's copied weights to the next one's. An odd number spreads them over the cache's sets.
+const COPY_STEP: usize = RUN_CHUNKS + 1;
+
+thread_local! {
+    /// Taken while in use: a thread that waits for its tiles may start on another block meanwhile.
+    static COPIED: Cell<Vec<Lanes>> = const { Cell::new(Vec::new()) };
+}
+
+/// Fills `sums`, `[block][tile]`. `buffer` is for the rounded input.
+pub fn multiply(simd: Simd, set: Bf16, wanted: &Wanted, input: &Rows, buffer: &mut Vec<Lanes>, sums: &mut [Sums]) {
+    let tiles = input.count().div_ceil(LANES);
+    let chunks = input.width.div_ceil(CHUNK);
+    let inputs: &mut [Inputs] = leading(buffer, tiles * chunks * LANES, Lanes::default()).as_chunks_mut().0;
+    let rows = input.values.par_chunks(LANES * input.width);
+    inputs.par_chunks_mut(chunks).zip(rows).for_each(|(tile, rows)| pack_inputs(simd, set, rows, input.width, tile));
+
+    sums.par_chunks_mut(tiles).enumerate().for_each(|(block, sums)| {
+        let mut buffer = COPIED.take();
+        let outputs = wanted.outputs_of(block);
+        for first in (0..chunks).step_by(RUN_CHUNKS) {
+            let run = first..chunks.min(first + RUN_CHUNKS);
+            let in_place = set.reads_in_place().then(|| in_place(wanted, block, first)).flatten();
+            let weights = in_place.unwrap_or_else(|| copied(simd, wanted, block, run.clone(), &mut buffer));
+            let upcoming = if run.end < chunks { stored(wanted, block, run.end) } else { stored(wanted, block + 1, 0) };
+            let calls = sums.par_chunks_mut(TILES).zip(inputs.par_chunks(TILES * chunks)).enumerate();
+            calls.for_each(|(call, (sums, inputs))| {
+                if first == 0 {
+                    sums.as_flattened_mut().fill(Lanes::default());
+                }
+                let inputs: &Vec<_> = &inputs.chunks(chunks).map(|tile| &tile[run.clone()]).collect();
+                let upcoming = Upcoming(&upcoming).share(call, tiles.div_ceil(TILES));
+                set.accumulate(Operands { weights, inputs, outputs: outputs.len(), upcoming }, sums);
+            });
+        }
+        COPIED.set(buffer);
+    });
+}
+
+/// A block's weights from a chunk on, if the map has them as whole lines of BF16 in one tensor.
+fn in_place<'a>(wanted: &'a Wanted, block: usize, chunk: usize) -> Option<Weights<'a>> {
+    let (tensor, row) = wanted.locate(wanted.outputs_of(block).start);
+    let is_whole = tensor.format == Format::Bf16 && tensor.columns.is_multiple_of(CHUNK) && row + BLOCK <= tensor.rows;
+    let output_step = tensor.columns / CHUNK;
+    is_whole.then(|| Weights { lines: &tensor.values.as_chunks().0[row * output_step + chunk..], output_step })
+}
+
+/// A run of a block's weights, as BF16 in `buffer`. Past a row's end they are zeros.
+fn copied<'a>(simd: Simd, wanted: &Wanted, block: usize, run: Range<usize>, buffer: &'a mut Vec<Lanes>) -> Weights<'a> {
+    let lines: &mut [Line] = bytemuck::cast_slice_mut(leading(buffer, BLOCK * COPY_STEP, Lanes::default()));
+    for (output, lines) in wanted.outputs_of(block).zip(lines.chunks_mut(COPY_STEP)) {
+        let (tensor, row) = wanted.locate(output);
+        let inputs = run.start * CHUNK..tensor.columns.min(run.end * CHUNK);
+        let (weights, padding) = lines[..run.len()].as_flattened_mut().split_at_mut(2 * inputs.len());
+        copy_row(simd, tensor, row, inputs, weights);
+        padding.fill(0);
+    }
+    Weights { lines, output_step: COPY_STEP }
+}
+
+/// Writes some of a row's weights as the bytes of BF16 values.
+fn copy_row(simd: Simd, tensor: &Tensor, row: usize, inputs: Range<usize>, bytes: &mut [u8]) {
+    if tensor.format == Format::Bf16 {
+        bytes.copy_from_slice(&tensor.row_values(row)[2 * inputs.start..2 * inputs.end]);
+        return;
+    }
+    let decoded = &mut [0.0; RUN_CHUNKS * CHUNK][..inputs.len()];
+    decode_row(tensor, row, inputs.start, Precision::Exact, decoded);
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            for (bytes, value) in bytes.as_chunks_mut().0.iter_mut().zip(decoded) {
+                *bytes = (round(*value) as u16).to_le_bytes();
+            }
+        },
+    );
+}
+
+/// The stored bytes of each output of a block, from a chunk on.
+fn stored<'a>(wanted: &'a Wanted, block: usize, chunk: usize) -> Vec<&'a [u8]> {
+    let of_output = |output| {
+        let (tensor, row) = wanted.locate(output);
+        &tensor.row_values(row)[chunk * CHUNK * tensor.row_bytes() / tensor.columns..]
+    };
+    wanted.outputs_of(block).map(of_output).collect()
+}
+
+/// The bits of the nearest BF16, ties to even, in a form that the compiler vectorizes.
+#[inline(always)]
+fn round(value: f32) -> u32 {
+    const QUIET_NAN: u32 = 0x7FC0;
+    let bits = value.to_bits();
+    if value.is_nan() { QUIET_NAN } else { bits.wrapping_add(0x7FFF + (bits >> 16 & 1)) >> 16 }
+}
+
+/// The first [`CHUNK`] values, with zeros for those that are missing.
+#[inline(always)]
+fn first_chunk(values: &[f32]) -> [f32; CHUNK] {
+    if let Some(whole) = values.first_chunk() {
+        return *whole;
+    }
+    let mut padded = [0.0; CHUNK];
+    padded[..values.len()].copy_from_slice(values);
+    padded
+}
+
+/// Rounds up to [`LANES`] rows of `width` values into a tile. Spare rows and inputs get zeros.
+fn pack_inputs(simd: Simd, set: Bf16, rows: &[f32], width: usize, tile: &mut [Inputs]) {
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            let mut square = [Lanes::default(); LANES];
+            for (chunk, inputs) in tile.iter_mut().enumerate() {
+                for (pairs, row) in square.iter_mut().zip(rows.chunks_exact(width)) {
+                    let values = first_chunk(&row[chunk * CHUNK..]);
+                    for (pair, [first, second]) in pairs.0.iter_mut().zip(values.as_chunks().0) {
+                        *pair = f32::from_bits(round(*first) | round(*second) << 16);
+                    }
+                }
+                set.arrange(simd, &square, inputs);
+            }
+        },
+    );
+}
+
+#[test]
+fn rounding_is_that_of_the_format() {
+    use hunch_core::formats::{from_bf16, to_bf16};
+    for high in 0..=u32::from(u16::MAX) {
+        for value in [0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF].map(|low| f32::from_bits(high << 16 | low)) {
+            let rounded = round(value) as u16;
+            assert!(if value.is_nan() { from_bf16(rounded).is_nan() } else { rounded == to_bf16(value) }, "{value:e}");
+        }
+    }
+}
