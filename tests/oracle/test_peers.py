@@ -107,6 +107,7 @@ def test_what_nvidia_smi_does_not_know_is_left_out(libraries, monkeypatch, tmp_p
 
 def test_the_cpu_baseline_gives_both_sides_the_same_work(hunch, smollm2, tmp_path, monkeypatch):
     flags = ["--hunch", hunch, "--threads", "1", "--rows", "100", "--repeats", "1", "--out", tmp_path / "peer.json"]
+    monkeypatch.syspath_prepend(PEERS)
     monkeypatch.setattr(sys, "argv", ["", *map(str, [smollm2, *flags])])
     runpy.run_path(str(PEERS / "cpu.py"), run_name="__main__")
     (result,) = json.loads((tmp_path / "peer.json").read_text())["passes"]

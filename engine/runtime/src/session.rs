@@ -81,14 +81,16 @@ impl Session {
         self.waiting.insert(id, None);
     }
 
-    /// How long a request would wait and run, if it were submitted now. The tower's time is left out.
+    /// How long a request would wait and run, if it were submitted now.
     pub fn forecast(&self, prepared: &Prepared) -> Forecast {
-        self.scheduler.forecast(&prepared.prompt.clone().take_job(prepared.client))
+        let job = prepared.prompt.clone().take_job(prepared.client);
+        self.images.forecast(&job, prepared.pictures.decoded(), &self.scheduler)
     }
 
-    /// The time since a job's first pass began, if one has and the job has not ended.
+    /// The time since a job's first pass began, the tower's included, if one has and the job has not ended.
     pub fn running_time(&self, id: u64) -> Option<Duration> {
-        Some(self.began.elapsed() - self.scheduler.began(id)?)
+        let began = self.images.began(id).or_else(|| Some(self.began + self.scheduler.began(id)?))?;
+        Some(began.elapsed())
     }
 
     /// Drops a job. No step returns it.

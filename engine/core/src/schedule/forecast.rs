@@ -25,17 +25,24 @@ pub struct Pace {
 }
 
 impl Pace {
+    /// Notes a pass that has ended.
     pub fn record(&mut self, work: usize, took: Duration) {
         self.work = MEMORY * self.work + work as f64;
         self.seconds = MEMORY * self.seconds + took.as_secs_f64();
     }
 
-    fn time_of(&self, work: usize) -> Duration {
+    /// How long that much work would take.
+    pub fn time_of(&self, work: usize) -> Duration {
         Duration::from_secs_f64(work as f64 * self.seconds / self.work.max(1.0))
     }
 }
 
 impl Scheduler {
+    /// The time that a job would take with the device to itself.
+    pub fn time_alone(&self, job: &Job) -> Duration {
+        self.pace.time_of(self.size_of(job).work)
+    }
+
     /// The times of a job that is not yet submitted.
     pub fn forecast(&self, job: &Job) -> Forecast {
         let own_work = self.size_of(job).work;

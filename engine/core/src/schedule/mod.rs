@@ -15,7 +15,7 @@ mod pool;
 mod task;
 mod turns;
 
-pub use forecast::Forecast;
+pub use forecast::{Forecast, Pace};
 pub use job::{Block, Computed, Cost, Job, KEPT_STATE_ROWS, PackUse};
 pub use pool::{PoolStats, state_pages};
 pub use task::MUCH_LONGER;
@@ -26,7 +26,6 @@ use crate::forward::DynForward;
 use alloc::vec::Vec;
 use batch::Batch;
 use core::time::Duration;
-use forecast::Pace;
 use pool::Pool;
 use task::{Size, Task};
 use turns::Turn;

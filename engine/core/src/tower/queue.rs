@@ -91,6 +91,13 @@ impl TowerQueue {
         self.wishes.iter().any(|wish| !wish.is_large)
     }
 
+    /// Whether a pass under way has a picture that this wish misses.
+    pub fn is_running(&self, id: u64) -> bool {
+        let Some(wish) = self.wishes.iter().find(|wish| wish.id == id) else { return false };
+        let mut running = [&self.small, &self.large].into_iter().flatten().flat_map(|running| &running.pictures);
+        running.any(|wanted| holds(&wish.missing, wanted.key))
+    }
+
     /// How many passes have been started.
     pub fn passes(&self) -> u64 {
         self.passes

@@ -106,6 +106,11 @@ impl Pictures {
         Ok(())
     }
 
+    /// The pictures that are ready for the tower.
+    pub(crate) fn decoded(&self) -> &[Wanted] {
+        &self.decoded
+    }
+
     /// Hands the pictures over.
     ///
     /// # Panics

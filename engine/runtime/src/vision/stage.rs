@@ -2,7 +2,7 @@
 
 use super::RecentImages;
 use hunch_core::Result;
-use hunch_core::schedule::{Job, Scheduler};
+use hunch_core::schedule::{Forecast, Job, MUCH_LONGER, Pace, Scheduler};
 use hunch_core::tower::DynTower;
 use hunch_core::tower::queue::{TowerQueue, Wanted, rows_of};
 use std::collections::{HashMap, VecDeque};
@@ -31,8 +31,9 @@ struct Admitted {
     job: Option<Job>,
     /// The rows that are made for it, which it holds until it ends.
     rows: usize,
-    began: Instant,
-    /// The time until it had them.
+    /// When the tower began on its pictures, if it has.
+    began: Option<Instant>,
+    /// The time from then until it had its rows.
     took: Duration,
 }
 
@@ -47,6 +48,10 @@ pub struct Stage {
     most_rows: usize,
     /// The scheduler's steps since the tower's last.
     steps_waited: usize,
+    /// The tower's time for the rows that it has made.
+    pace: Pace,
+    /// The time of the tower's steps since it last made rows.
+    busy: Duration,
 }
 
 impl Stage {
@@ -58,6 +63,8 @@ impl Stage {
             admitted: HashMap::new(),
             most_rows,
             steps_waited: 0,
+            pace: Pace::default(),
+            busy: Duration::ZERO,
         }
     }
 
@@ -79,6 +86,22 @@ impl Stage {
         self.waiting.is_empty() && self.queue.is_idle()
     }
 
+    /// The scheduler's forecast for a job, with the tower's time for its pictures and the jobs that are held back here.
+    pub fn forecast(&self, job: &Job, pictures: &[Wanted], scheduler: &Scheduler) -> Forecast {
+        let Forecast { wait, alone } = scheduler.forecast(job);
+        let alone = alone + self.pace.time_of(rows_of(pictures));
+        let waiting = self.waiting.iter().map(|(_, job, pictures)| (job, rows_of(pictures)));
+        let admitted = self.admitted.values().filter_map(|admitted| Some((admitted.job.as_ref()?, admitted.rows)));
+        let times = waiting.chain(admitted).map(|(job, rows)| scheduler.time_alone(job) + self.pace.time_of(rows));
+        let ahead: Duration = times.filter(|&time| time <= alone * MUCH_LONGER as u32).sum();
+        Forecast { wait: wait + ahead.saturating_sub(self.busy), alone }
+    }
+
+    /// When the tower began on a job's pictures, if it has and the job has not ended.
+    pub fn began(&self, id: u64) -> Option<Instant> {
+        self.admitted.get(&id)?.began
+    }
+
     /// Takes a job, which the scheduler gets once these pictures have rows.
     pub fn submit(&mut self, id: u64, job: Job, pictures: Vec<Wanted>, scheduler: &mut Scheduler) {
         if pictures.is_empty() {
@@ -93,6 +116,9 @@ impl Stage {
         self.waiting.retain(|(waiting, ..)| *waiting != id);
         self.queue.abandon(id);
         let took = self.admitted.remove(&id).map(|admitted| admitted.took).unwrap_or_default();
+        if self.queue.is_idle() {
+            self.busy = Duration::ZERO;
+        }
         self.admit(scheduler);
         took
     }
@@ -114,7 +140,7 @@ impl Stage {
                 continue;
             }
             let rows = rows_of(&pictures);
-            self.admitted.insert(id, Admitted { job: Some(job), rows, began: Instant::now(), took: Duration::ZERO });
+            self.admitted.insert(id, Admitted { job: Some(job), rows, began: None, took: Duration::ZERO });
             self.queue.submit(id, pictures);
         }
     }
@@ -142,8 +168,18 @@ impl Stage {
         tower: &mut dyn DynTower,
         scheduler: &mut Scheduler,
     ) -> Result<Vec<(u64, hunch_core::Error)>> {
+        let began = Instant::now();
+        let granted = self.queue.step(tower)?;
+        self.busy += began.elapsed();
+        for (&id, admitted) in &mut self.admitted {
+            if admitted.began.is_none() && self.queue.is_running(id) {
+                admitted.began = Some(began);
+            }
+        }
+
         let mut failed = Vec::new();
-        for (id, images) in self.queue.step(tower)? {
+        let mut made_rows = 0;
+        for (id, images) in granted {
             let images = match images {
                 Ok(images) => images,
                 Err(error) => {
@@ -155,10 +191,14 @@ impl Stage {
                 self.recent.keep(image);
             }
             let admitted = self.admitted.get_mut(&id).expect("only admitted jobs reach the tower");
-            admitted.took = admitted.began.elapsed();
+            admitted.took = admitted.began.get_or_insert(began).elapsed();
+            made_rows += admitted.rows;
             let mut job = admitted.job.take().expect("a job gets its images once");
             job.passes.fill_images(&images);
             scheduler.submit(id, job);
+        }
+        if made_rows > 0 {
+            self.pace.record(made_rows, std::mem::take(&mut self.busy));
         }
         Ok(failed)
     }

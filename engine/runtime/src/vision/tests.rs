@@ -7,6 +7,7 @@ use crate::{Answer, Answers, Device, Engine, Options, Request};
 use hunch_convert::synth;
 use hunch_core::image::{Image, ImageKey};
 use std::sync::Arc;
+use std::time::Duration;
 use tempfile::TempDir;
 
 /// An engine, and the folder that must last as long.
@@ -95,6 +96,24 @@ fn requests_wait_for_the_tower_while_the_rows_of_others_fill_the_room() {
 
     let error = engine.decide(&about(picture(640, 480, 1))).unwrap_err().to_string();
     assert!(error.contains("The longest is the images together, with 300"), "{error}");
+}
+
+#[test]
+fn the_forecast_counts_the_tower_and_the_requests_that_wait_for_it() {
+    let (engine, _folder) = engine(|_| {});
+    let [known, first, second, third] = [0, 1, 2, 3].map(|shade| about(picture(832, 832, shade)));
+    engine.decide(&known).unwrap();
+    let [known, first, second, third] = [known, first, second, third].map(|request| prepared(&engine, &request, 0));
+    let mut session = engine.session();
+    let idle = session.forecast(&third);
+    assert!(idle.wait.is_zero() && idle.alone > session.forecast(&known).alone, "{idle:?}");
+
+    session.submit(1, first);
+    assert_eq!((session.forecast(&third).wait, session.running_time(1)), (idle.alone, None));
+    session.step().unwrap();
+    session.submit(2, second);
+    assert!(session.running_time(1).is_some() && session.running_time(2).is_none());
+    assert!(session.forecast(&third).wait < 2 * idle.alone && session.forecast(&third).wait > Duration::ZERO);
 }
 
 #[test]
