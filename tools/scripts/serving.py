@@ -140,7 +140,8 @@ class Server:
 
     def info(self) -> dict[str, Any]:
         info = json.loads(self.get("/v1/info"))
-        return {key: info[key] for key in ("version", "model", "synthetic", "card", "driver", "precision", "kernels")}
+        keys = ("version", "model", "family", "synthetic", "card", "driver", "precision", "kernels")
+        return {key: info[key] for key in keys}
 
     def metric(self, name: str) -> float:
         """The sum over its labels."""

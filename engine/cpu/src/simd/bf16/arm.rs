@@ -49,8 +49,7 @@ fn accumulate_group(
     let mut registers: [[float32x4_t; OUTPUT_PAIRS]; ROW_PAIRS] =
         from_fn(|rows| from_fn(|pair| vcombine_f32(two_rows(2 * pair, rows), two_rows(2 * pair + 1, rows))));
 
-    let weights: [&[Line]; 2 * OUTPUT_PAIRS] =
-        from_fn(|output| weights.of_output(2 * OUTPUT_PAIRS * group + output, inputs.len()));
+    let weights: [&[Line]; 2 * OUTPUT_PAIRS] = weights.of_outputs(2 * OUTPUT_PAIRS * group, inputs.len());
     for (chunk, inputs) in inputs.iter().enumerate() {
         upcoming.prefetch(chunk);
         for (step, inputs) in (0..CHUNK / DEPTH).zip(inputs.as_chunks::<2>().0) {

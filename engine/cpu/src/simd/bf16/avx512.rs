@@ -30,7 +30,7 @@ fn accumulate_tiles<const N: usize>(
     for group in 0..groups {
         let first = group * GROUP;
         let upcoming = upcoming.share(group, groups);
-        let weights: [&[Line]; GROUP] = from_fn(|output| weights.of_output(first + output, chunks));
+        let weights: [&[Line]; GROUP] = weights.of_outputs(first, chunks);
         let mut registers = [[_mm512_setzero_ps(); GROUP]; N];
         for tile in 0..N {
             for output in 0..GROUP {
@@ -40,14 +40,14 @@ fn accumulate_tiles<const N: usize>(
         for chunk in 0..chunks {
             upcoming.prefetch(chunk);
             for pair in 0..LANES {
-                // SAFETY: both types are 64 bytes of which any bits are valid.
-                let pairs: [__m512bh; N] = from_fn(|tile| unsafe { transmute(inputs[tile][chunk][pair]) });
                 for output in 0..GROUP {
                     let both = _mm512_set1_epi32(i32::from_le_bytes(weights[output][chunk].as_chunks().0[pair]));
-                    // SAFETY: as above.
+                    // SAFETY: both types are 64 bytes of which any bits are valid.
                     let both = unsafe { transmute::<__m512i, __m512bh>(both) };
                     for tile in 0..N {
-                        registers[tile][output] = _mm512_dpbf16_ps(registers[tile][output], pairs[tile], both);
+                        // SAFETY: as above.
+                        let pairs = unsafe { transmute::<Lanes, __m512bh>(inputs[tile][chunk][pair]) };
+                        registers[tile][output] = _mm512_dpbf16_ps(registers[tile][output], pairs, both);
                     }
                 }
             }

@@ -35,9 +35,10 @@ pub struct Weights<'a> {
 }
 
 impl<'a> Weights<'a> {
+    /// The lines of `N` consecutive outputs.
     #[inline(always)]
-    fn of_output(self, output: usize, chunks: usize) -> &'a [Line] {
-        &self.lines[output * self.output_step..][..chunks]
+    fn of_outputs<const N: usize>(self, first: usize, chunks: usize) -> [&'a [Line]; N] {
+        from_fn(|output| &self.lines[(first + output) * self.output_step..][..chunks])
     }
 }
 
@@ -178,7 +179,8 @@ impl Bf16 {
 fn accumulate_plainly(Operands { weights, inputs, outputs, .. }: Operands, sums: &mut [[Lanes; BLOCK]]) {
     for (inputs, sums) in inputs.iter().zip(sums) {
         for (output, sum) in sums[..outputs].iter_mut().enumerate() {
-            let weights = weights.of_output(output, inputs.len()).as_flattened().as_chunks().0;
+            let [lines] = weights.of_outputs(output, inputs.len());
+            let weights = lines.as_flattened().as_chunks().0;
             for (weights, pairs) in weights.iter().zip(inputs.as_flattened()) {
                 for (sum, pair) in sum.0.iter_mut().zip(&pairs.0) {
                     *sum += pair_product(u32::from_le_bytes(*weights), pair.to_bits());
