@@ -54,6 +54,8 @@ fn every_family_stays_itself_and_answers_as_it_does_when_requantized() {
         ("h2o-lightning-4b", "fp8"),
         ("clef-flash", "nvfp4"),
         ("tern-35b-a3b", "nvfp4"),
+        ("pplx-decider-flash-v1.2", "nvfp4"),
+        ("pplx-decider-flash-v1.3", "fp8"),
         ("qwen3.5-4b", "fp8"),
         (LLAMA, "nvfp4"),
     ] {

@@ -150,6 +150,66 @@ class InternDecision(Reference):
         return (logits / self.temperature).softmax(0)
 
 
+class PplxDecider(Reference):
+    """v1.2 under a port of its maker's code. No package has v1.3's, so that is spelled here, from the port's parts."""
+
+    # The most tokens of a sequence, as --max-context gives it.
+    limit = 32_768
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.maker = makers.pplx_decider()
+        self.decision = self.files.json("decision_config.json")
+        self.joint = self.files.json("joint_config.json")
+        self.mode = self.decision["attention_mode"]
+        self.readout = self.files.readout()
+        # The named special tokens of the maker's tokenizer_config.json.
+        named = "im_end endoftext vision_start vision_end image_pad video_pad audio_start audio_end audio_pad"
+        self.escaped = [f"<|{name}|>" for name in named.split()]
+        self.escaped += [self.joint[key] for key in ("marker", "separator") if key in self.joint]
+
+    def numbered(self, request: Json, questions: list[Any]) -> str:
+        images = len(request.get("images", []))
+        text: str = self.maker.render(request["state"], questions, self.decision["codes"], self.escaped, images)
+        return text
+
+    def alone(self, request: Json, question: Any) -> str:
+        def shown(value: object) -> str:
+            return str(self.maker.escape(value, self.escaped))
+
+        options = zip(self.decision["codes"], self.maker.options(question)[1], strict=False)
+        return (
+            f"<|im_start|>system\n{self.maker.SYSTEM.replace('numbered ', '')}<|im_end|>\n<|im_start|>user\n"
+            f"{vision.IMAGE * len(request.get('images', []))}State:\n{shown(request['state'])}{self.joint['separator']}"
+            f"Question:\n{shown(question.instructions or self.maker.DEFAULT_INSTRUCTIONS)}\nOptions:\n"
+            + "\n".join(f"{code}: {shown(option)}" for code, option in options)
+            + str(self.joint["marker"])
+        )
+
+    def prompts(self, request: Json) -> list[Prompt]:
+        (marker,) = self.encode(self.joint["marker"])
+
+        def sequence(questions: list[Any]) -> Prompt:
+            is_numbered = self.joint["version"] == 3
+            text = self.numbered(request, questions) if is_numbered else self.alone(request, *questions)
+            tokens = self.encode(vision.expanded(text, request))
+            reads = [row for row, token in enumerate(tokens) if token == marker]
+            return Prompt(tokens, [len(self.maker.options(question)[0]) for question in questions], reads=reads)
+
+        asked = [each for each in request["questions"].values() if each["type"] != "score" or len(each["criteria"]) > 1]
+        typed = [getattr(self.maker, each["type"].capitalize()).model_construct(**each) for each in asked]
+        if self.joint["version"] == 4 or not typed:
+            return [sequence([question]) for question in typed]
+        return [prompt for _, prompt in self.maker.plan(typed, sequence, lambda each: len(each.tokens), self.limit)]
+
+    def read(self, prompt: Prompt, hidden: Tensor) -> list[Tensor]:
+        pairs = zip(prompt.options, prompt.reads, strict=True)
+        return [torch.mv(self.readout[:options], hidden[row].float()) for options, row in pairs]
+
+    def answer(self, request: Json, question: Json, logits: Tensor) -> Tensor:
+        return torch.softmax(logits / self.decision["temperature"], 0)
+
+
 class Clef(Reference):
     is_tern = False
 
@@ -212,4 +272,5 @@ FAMILIES: dict[str, type[Reference]] = {
     "intern-decision": InternDecision,
     "clef": Clef,
     "tern": Tern,
+    "pplx-decider": PplxDecider,
 }

@@ -43,6 +43,11 @@ def h2o_lightning() -> ModuleType:
     return without_its_package("mlx_decision.models.h2o.prompt")
 
 
+def pplx_decider() -> ModuleType:
+    """A third party's port of the maker's prompt code for v1.2, which is in no package."""
+    return without_its_package("mlx_decision.models.pplx.joint")
+
+
 def modelopt(name: str) -> ModuleType:
     """A module of ModelOpt's `modelopt.torch`, without the packages around it, which need many more installed."""
     root = Path(str(importlib.metadata.distribution("nvidia-modelopt").locate_file("modelopt")))

@@ -72,6 +72,12 @@ class ModelFiles:
         return self.named("lm_head.weight") if "lm_head.weight" in self.shards else self.stored("embed_tokens.weight")
 
     def weight(self, name: str) -> Weight:
+        if f"{self.prefix}{name}_packed" in self.shards:
+            # compressed-tensors' NVFP4, whose last scale divides.
+            codes, scale, divisor = (
+                self.stored(f"{name}_{part}").to(self.device) for part in ("packed", "scale", "global_scale")
+            )
+            return Weight(formats.decode_nvfp4(codes, scale), 1 / divisor, scale)
         values = self.stored(name).to(self.device)
         if f"{self.prefix}{name}_scale" not in self.shards:
             return Weight(values.float())

@@ -24,6 +24,10 @@ CASES = {
     "h2o-floor": ("h2o-lightning-4b-v1.2.1", "h2o-lightning", ("--noul-floor", "0.801"), "causal", [TICKET, LONG]),
     "clef": ("clef-flash", "clef", (), "causal", [TICKET, SINGLE, LONG, MANY]),
     "tern": ("tern-35b-a3b", "tern", (), "causal", [TICKET, SINGLE, LONG, MANY]),
+    "pplx-v1.2": ("pplx-decider-flash-v1.2", "pplx-decider", (), FULL, [TICKET, SINGLE, LONG]),
+    "pplx-v1.2-split": ("pplx-decider-flash-v1.2", "pplx-decider", ("--max-context", "400"), FULL, [TICKET, MANY]),
+    "pplx-v1.3": ("pplx-decider-flash-v1.3", "pplx-decider", (), FULL, [TICKET, SINGLE]),
+    "d3-packed": ("d3-ultra-nvfp4-vllm-sr", "d3", (), "prefix_bidir", [TICKET]),
     "chat": ("qwen3.5-4b", "chat", (), "causal", [TICKET, SINGLE]),
 }
 
@@ -50,6 +54,8 @@ def reference(tiny, case):
     reference.mode = mode
     if "--noul-floor" in flags:
         reference.has_floor = True
+    if "--max-context" in flags:
+        reference.limit = int(flags[-1])
     return reference
 
 
@@ -105,6 +111,19 @@ def test_reading_at_the_marker_or_other_groups_fails(reference, difference, monk
     reference.group = 15
     assert difference(MANY) > TOLERANCE
     change_reads(monkeypatch, reference, lambda rows: [row + 1 for row in rows])
+    assert difference(TICKET) > TOLERANCE
+
+
+@pytest.mark.parametrize("case", ["pplx-v1.2-split"])
+def test_one_sequence_in_place_of_the_halves_fails(reference, difference):
+    assert [len(prompt.reads) for prompt in reference.prompts(MANY)] == [9, 9]
+    reference.limit = 10_000
+    assert difference(MANY) > TOLERANCE
+
+
+@pytest.mark.parametrize("case", ["pplx-v1.2", "pplx-v1.3"])
+def test_reading_before_the_marker_fails(reference, difference, monkeypatch):
+    change_reads(monkeypatch, reference, lambda rows: [row - 1 for row in rows])
     assert difference(TICKET) > TOLERANCE
 
 

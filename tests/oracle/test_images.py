@@ -25,6 +25,7 @@ CASES = {
     "intern": ("intern-decision-4b", "intern-decision"),
     "h2o": ("h2o-lightning-4b", "h2o-lightning"),
     "clef": ("clef-flash", "clef"),
+    "pplx-v1.2": ("pplx-decider-flash-v1.2", "pplx-decider"),
 }
 
 

@@ -85,6 +85,8 @@ def as_the_maker_does(prompt):
         ("h2o-lightning-4b-v1.2.1", "h2o-lightning", 5),
         ("clef-flash", "clef", 5),
         ("tern-35b-a3b", "tern", 3),
+        ("pplx-decider-flash-v1.2", "pplx-decider", 5),
+        ("pplx-decider-flash-v1.3", "pplx-decider", 5),
     ],
 )
 def test_the_prompts_are_the_makers(hunch, qwen_tokenizer, reference_data, tmp_path, like, family, marked_tokens):

@@ -5,6 +5,7 @@ use anyhow::{Result, anyhow};
 use hunch_checkpoint::catalogue::{self, Entry};
 use hunch_checkpoint::verify::hashes::SUMS;
 use hunch_checkpoint::verify::{Source, Verified};
+use hunch_core::family::FamilyName;
 use hunch_hub::{Found, Mode, Store};
 use hunch_runtime::ErrorKind;
 use hunch_runtime::internal::classify;
@@ -20,13 +21,14 @@ pub fn at_hand(args: &ModelArgs) -> Option<Located> {
 
 /// Finds the model, and downloads what `mode` says. Verify the result before trusting it.
 ///
-/// If none is named, `gpu_capacity_bytes` chooses the default.
+/// If none is named, `gpu_capacity_bytes` chooses the default. `family` is the one that the user named.
 pub fn obtain(
     args: &ModelArgs,
+    family: Option<FamilyName>,
     gpu_capacity_bytes: impl FnOnce() -> Result<Option<u64>>,
     mode: Mode,
 ) -> Result<Located> {
-    let store = args.cache.store(mode);
+    let store = Store { takes_any_prompt: family.is_some(), ..args.cache.store(mode) };
     let found = match &args.model {
         Some(model) => store.find(model)?,
         None => find_default(store, gpu_capacity_bytes()?).map_err(hunch_hub::explain_refusal)?,

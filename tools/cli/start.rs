@@ -10,6 +10,7 @@ use hunch_runtime::{Engine, Options};
 
 /// Progress and warnings go to standard error.
 pub fn engine(model: &ModelArgs, options: Options) -> Result<Engine> {
+    let family = options.advanced.family;
     let start = Start::new(options)?;
     let read = |located: Located| {
         bus_error::explain(&located.source.dir);
@@ -20,7 +21,9 @@ pub fn engine(model: &ModelArgs, options: Options) -> Result<Engine> {
     let hardware = start.choose_hardware()?;
     let (files, located) = match at_hand {
         Some(reading) => reading,
-        None => read(start.time("finding", || locate::obtain(model, || hardware.capacity_bytes(), Mode::Complete))?),
+        None => read(
+            start.time("finding", || locate::obtain(model, family, || hardware.capacity_bytes(), Mode::Complete))?,
+        ),
     };
     start.finish(&hardware, files).map_err(|error| located.advise(error))
 }

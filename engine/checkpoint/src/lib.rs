@@ -25,6 +25,7 @@ mod weights;
 pub mod writer;
 
 pub use config::{Architecture, Backbone, CONVERTED_MARKER, LayerKind, SYNTHETIC_MARKER};
+pub use family::{joint_config::joint_config, unknown};
 pub use safetensors::Dtype;
 pub use shard::evict_shards;
 pub use tensors::{Stored, Tensors};
@@ -94,9 +95,11 @@ impl Pending {
     }
 }
 
-/// Whether the folder's `config.json` describes a model that hunch computes. It reads no other file.
-pub fn check_config(dir: &Path) -> Result<()> {
-    Config::read(dir).map(drop)
+/// Whether a folder that lacks only its weights holds a model that hunch computes and, unless any prompt is taken,
+/// knows how to ask. `signs` are the [`unknown::is_sign`] files of its repository.
+pub fn check_before_weights(dir: &Path, takes_any_prompt: bool, signs: &[String]) -> Result<()> {
+    let config = Config::read(dir)?;
+    if takes_any_prompt { Ok(()) } else { family::check_before_weights(dir, &config, signs) }
 }
 
 fn cannot_load(dir: &Path) -> String {
@@ -119,6 +122,9 @@ impl Checkpoint {
 
 impl Opening {
     fn read(dir: &Path, family: Option<FamilyName>) -> Result<Self> {
+        if family.is_none() {
+            unknown::refuse_named(&unknown::file_names(dir)?)?;
+        }
         let config = Config::read(dir)?;
         let recognized = Recognized::read(dir, &config, family)?;
         let began = Instant::now();
@@ -167,7 +173,7 @@ fn matching_tokenizer(dir: &Path, recognized: &Recognized, vocabulary: usize) ->
         "tokenizer.json has {} token ids, but config.json's vocab_size is {vocabulary}: they belong to different models",
         tokenizer.ids(),
     );
-    if let Recognized::D3(decision) = recognized {
+    if let Recognized::Readout(decision) = recognized {
         decision.check_codes(&tokenizer)?;
     }
     Ok(tokenizer)

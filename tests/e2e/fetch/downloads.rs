@@ -220,7 +220,8 @@ fn proxy_variables_are_followed() {
     succeeds(user.fetch().env("https_proxy", &address));
     assert_eq!(proxy.asked("").len(), tunnels.len());
     succeeds(user.fetch().env("ALL_PROXY", &address));
-    assert_eq!(proxy.asked("").len(), tunnels.len() + 1);
+    // The branch's commit, and that commit's files.
+    assert_eq!(proxy.asked("").len(), tunnels.len() + 2);
 }
 
 #[test]

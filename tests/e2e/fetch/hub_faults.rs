@@ -151,7 +151,7 @@ fn another_owners_model_is_not_served_under_a_catalogued_name() {
     let request = json!({"state": "s", "questions": {"q": {"type": "noul", "instructions": "Is it?"}}});
     write(&user.home().join("request.json"), request.to_string());
     for (model, name) in [
-        ("vllm-sr/d3-ultra-NVFP4", "vllm-sr/d3-ultra-nvfp4"),
+        ("vllm-sr/d3-ultra-NVFP4@main", "vllm-sr/d3-ultra-nvfp4"),
         ("Enntity/d3-ultra-NVFP4@main", "d3-ultra-nvfp4"),
         ("acme/Judge", "judge"),
     ] {

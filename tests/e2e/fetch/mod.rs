@@ -6,3 +6,4 @@ mod defaults;
 mod downloads;
 mod hub_faults;
 mod removal;
+mod unknown;

@@ -31,6 +31,8 @@ fn every_family_gives_the_one_answer_shape_and_reads_knowledge() {
         ("h2o-lightning-4b-v1.2.1", "h2o-lightning", "causal", "built"),
         ("clef-flash", "clef", "causal", "off"),
         ("tern-35b-a3b", "tern", "causal", "off"),
+        ("pplx-decider-flash-v1.2", "pplx-decider", "noncausal_full_attention", "off"),
+        ("pplx-decider-flash-v1.3", "pplx-decider", "noncausal_full_attention", "off"),
         ("qwen3.5-4b", "chat", "causal", "built"),
     ] {
         let model = tiny_model(like);
@@ -51,6 +53,24 @@ fn every_family_gives_the_one_answer_shape_and_reads_knowledge() {
         let options = served.get("/v1/limits").json["max_choice_options"].clone();
         assert_eq!(options, if family == "intern-decision" { 62 } else { 255 }, "{like}");
     }
+}
+
+#[test]
+fn a_request_that_v1_2_splits_is_answered_and_counted_as_its_halves() {
+    let model = tiny_model("pplx-decider-flash-v1.2");
+    let served = Served::start(model.path(), &["--max-context", "300"]);
+    let asking = |names: std::ops::Range<usize>| {
+        let question =
+            |name| (format!("q{name}"), json!({"type": "noul", "instructions": format!("{name}").repeat(40)}));
+        with("questions", names.map(question).collect())
+    };
+    let [whole, first, rest] = [0..5, 0..2, 2..5].map(|names| served.ask(&asking(names)).json);
+    let halves = [&first, &rest].into_iter().flat_map(|half| half["answers"].as_object().unwrap().clone());
+    assert_eq!(whole["answers"], halves.collect::<Value>());
+    let tokens = |response: &Value| response["usage"]["input_tokens"].as_u64().unwrap();
+    assert!(tokens(&whole) == tokens(&first) + tokens(&rest) && tokens(&rest) <= 300, "{whole}{rest}");
+    let count = served.send("POST", "/v1/systemone/count", &[], asking(0..5).to_string().as_bytes()).json;
+    assert_eq!((&count["fits"], count["input_tokens"].as_u64()), (&json!(true), Some(tokens(&whole))));
 }
 
 #[test]
@@ -80,6 +100,7 @@ fn a_flag_that_does_not_apply_is_named() {
     for (like, flag, value, words) in [
         ("h2o-lightning-4b-v1.2.1", "--attention-mode", "bidirectional", "no mask but causal"),
         ("clef-flash", "--attention-mode", "bidirectional", "this clef model"),
+        ("pplx-decider-v1.3", "--attention-mode", "causal", "no mask but noncausal_full_attention"),
         ("d3-lite", "--family", "clef", "joint_head_config.json is missing"),
         ("d3-lite", "--family", "d4", "intern-decision, h2o-lightning"),
         ("d3-lite", "--noul-floor", "0.3", "between 0.5 and 1"),

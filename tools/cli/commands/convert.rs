@@ -83,7 +83,7 @@ pub fn run(args: &Args) -> Result<()> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(options.threads.unwrap_or(0));
     pool.build_global().context("cannot start threads")?;
 
-    let located = locate::obtain(&args.model, || Ok(None), Mode::Complete)?;
+    let located = locate::obtain(&args.model, args.family.family, || Ok(None), Mode::Complete)?;
     let source = &located.source;
     for read in args.reference.iter().chain([&source.dir]) {
         quantize::keep_apart(&args.out, read)?;

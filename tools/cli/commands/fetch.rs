@@ -1,8 +1,9 @@
 //! `hunch fetch`: downloads a model, replaces its damaged files, and prints its folder.
 
-use crate::flags::{DeviceArgs, ModelArgs, hide};
+use crate::flags::{DeviceArgs, ModelArgs, hide, parse_family};
 use crate::locate::{self, Located};
 use anyhow::Result;
+use hunch_core::family::FamilyName;
 use hunch_hub::Mode;
 use hunch_runtime::internal::Hardware;
 
@@ -13,13 +14,16 @@ use hunch_runtime::internal::Hardware;
 pub struct Args {
     #[command(flatten)]
     pub model: ModelArgs,
+    /// Fetch it to be asked as this family, also if its files show a prompt that hunch does not know
+    #[arg(long, env = "HUNCH_FAMILY", value_name = "NAME", value_parser = parse_family, help_heading = "Model")]
+    family: Option<FamilyName>,
     #[command(flatten)]
     device: DeviceArgs,
 }
 
 impl Args {
     pub fn obtain(&self, mode: Mode) -> Result<Located> {
-        locate::obtain(&self.model, || Hardware::choose(&self.device.options())?.capacity_bytes(), mode)
+        locate::obtain(&self.model, self.family, || Hardware::choose(&self.device.options())?.capacity_bytes(), mode)
     }
 }
 

@@ -7,7 +7,7 @@ use hunch_checkpoint::verify::Against;
 use hunch_hub::Mode;
 
 #[derive(clap::Args)]
-#[command(mut_args(|flag| hide(flag, &["verify"])))]
+#[command(mut_args(|flag| hide(flag, &["verify", "family"])))]
 pub struct Args {
     #[command(flatten)]
     which: fetch::Args,

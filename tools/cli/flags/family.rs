@@ -12,7 +12,7 @@ use std::path::Path;
 #[derive(Args, Clone, Copy, Debug)]
 #[command(next_help_heading = "Asking")]
 pub struct FamilyArgs {
-    /// How to ask the model: d3, intern-decision, h2o-lightning, clef, tern or chat [default: told from its files]
+    /// How to ask the model: d3, intern-decision, h2o-lightning, clef, tern, pplx-decider or chat [default: told from its files]
     #[arg(long, env = "HUNCH_FAMILY", value_name = "NAME", value_parser = parse_family)]
     pub family: Option<FamilyName>,
     /// The mask of a d3 or H2O-Lightning model: causal, bidirectional, or for d3 prefix_bidir [default: the model's]
@@ -38,7 +38,7 @@ impl FamilyArgs {
     }
 }
 
-fn parse_family(text: &str) -> Result<FamilyName, String> {
+pub fn parse_family(text: &str) -> Result<FamilyName, String> {
     let found = FamilyName::ALL.into_iter().find(|name| name.as_str().eq_ignore_ascii_case(text));
     found.ok_or_else(|| format!("expected one of {}", FamilyName::ALL.map(FamilyName::as_str).join(", ")))
 }

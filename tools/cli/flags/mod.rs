@@ -12,7 +12,7 @@ mod table;
 
 pub use device::DeviceArgs;
 pub use engine::EngineArgs;
-pub use family::FamilyArgs;
+pub use family::{FamilyArgs, parse_family};
 pub use model::{CacheArgs, ModelArgs, Verify};
 pub use shapes::ShapeArgs;
 pub use table::TableArgs;

@@ -32,7 +32,7 @@ impl CacheArgs {
     }
 
     pub fn store(&self, mode: Mode) -> Store<'_> {
-        Store { cache_dir: self.cache_dir.as_deref(), mode }
+        Store { cache_dir: self.cache_dir.as_deref(), mode, takes_any_prompt: false }
     }
 }
 

@@ -6,16 +6,17 @@
 //!   refs/BRANCH                the commit that the branch stood for when it was last fetched
 //!   COMMIT/FILE                whole and checked when it took this name
 //!   COMMIT/.partial/FILE       still growing
-//!   COMMIT/.hub-listing.json   where the catalogue has no hashes: the hub's sizes and hashes
+//!   COMMIT/.hub-listing.json   where the catalogue has no hashes: the hub's sizes and hashes, and its signs
 //! ```
 //!
 //! A model that is all there is opened without that lock or a write, so the folder may be read-only.
 
 use crate::download::{self, cannot_write, partial_dir};
-use crate::hub::{self, Hub, Refused};
+use crate::hub::{self, Contents, Hub, Refused};
 use crate::offer::{CHECK_MIRROR, Offer};
 use crate::{default_root, hf_cache, name};
 use anyhow::{Context, Result, anyhow, bail};
+use hunch_checkpoint::unknown::{self, UnknownPrompt};
 use hunch_checkpoint::verify::hashes::{self, Expected, Hashes};
 use hunch_checkpoint::verify::{HUB_LISTING, check};
 use std::fs::{self, File, TryLockError};
@@ -41,6 +42,8 @@ pub struct Cache<'a> {
     mode: Mode,
     /// The model's files, where those are known before the hub lists them.
     needed: &'a [&'a str],
+    /// Whether a decision model of no known family is fetched too.
+    takes_any_prompt: bool,
     /// The repository's folder in the cache. There is none where the user has no home and named no cache.
     dir: Option<PathBuf>,
     /// A Hugging Face cache from which a whole snapshot is served where it lies.
@@ -57,7 +60,7 @@ impl<'a> Cache<'a> {
             None => (default_root(), theirs, None),
         };
         let dir = root.map(|root| root.join("models").join(repository.replace('/', "--")));
-        Cache { repository, mode, needed: &[], dir, in_place, elsewhere }
+        Cache { repository, mode, needed: &[], takes_any_prompt: false, dir, in_place, elsewhere }
     }
 
     /// Fetches these files and no others, and takes no folder that lacks one: it could load as another family.
@@ -65,24 +68,38 @@ impl<'a> Cache<'a> {
         Cache { needed, ..self }
     }
 
+    /// Sets whether a decision model of no known family is fetched too.
+    pub fn taking_any_prompt(self, takes_any_prompt: bool) -> Cache<'a> {
+        Cache { takes_any_prompt, ..self }
+    }
+
     /// A folder that holds these files of this commit.
-    pub fn pinned(&self, commit: &str, files: &Hashes) -> Result<PathBuf> {
-        match self.whole(commit, files) {
+    pub fn pinned(&self, commit: &str, files: Hashes) -> Result<PathBuf> {
+        self.holding(commit, &Contents { files, signs: Vec::new() })
+    }
+
+    fn holding(&self, commit: &str, contents: &Contents) -> Result<PathBuf> {
+        match self.whole(commit, &contents.files) {
             Some(dir) => Ok(dir),
-            None => self.fill(commit, files),
+            None => self.fill(commit, contents),
         }
     }
 
     /// The folder and the commit of a revision whose files only the hub can list.
     pub fn unpinned(&self, revision: &str) -> Result<(PathBuf, String)> {
+        if !self.takes_any_prompt && self.mode != Mode::Look {
+            unknown::refuse_repository(self.repository)?;
+        }
         let known = if name::is_commit(revision) { Some(revision.to_owned()) } else { self.known_commit(revision) };
         let held = known.as_deref().and_then(|commit| self.held_listing(commit));
         let mut unasked = self.cannot_download().map(anyhow::Error::msg);
         // A commit's files never change, so the hub has nothing new to say about them.
         if unasked.is_none() && !(name::is_commit(revision) && held.is_some()) {
             match self.ask_hub(revision) {
-                Ok((commit, files)) => return Ok((self.record(revision, &commit, &files)?, commit)),
-                Err(error) if error.is::<Refused>() || known.is_none() => return Err(error),
+                Ok((commit, contents)) => return Ok((self.record(revision, &commit, &contents)?, commit)),
+                Err(error) if error.is::<Refused>() || error.is::<UnknownPrompt>() || known.is_none() => {
+                    return Err(error);
+                }
                 Err(error) => {
                     log::warn!("{error:#}; using the copy of {} on this machine", self.repository);
                     unasked = Some(error);
@@ -90,8 +107,8 @@ impl<'a> Cache<'a> {
             }
         }
         if let Some(commit) = known {
-            if let Some(files) = held {
-                return Ok((self.pinned(&commit, &files)?, commit));
+            if let Some(contents) = held {
+                return Ok((self.holding(&commit, &contents)?, commit));
             }
             // A snapshot comes with no list of what it should hold. Verification names what its index misses.
             let mut snapshots = self.hf_caches().map(|cache| cache.snapshot(&commit));
@@ -105,28 +122,37 @@ impl<'a> Cache<'a> {
         bail!("{revision} is not in {}, and {reason}", self.own_dir()?.display())
     }
 
-    fn ask_hub(&self, revision: &str) -> Result<(String, Hashes)> {
+    fn ask_hub(&self, revision: &str) -> Result<(String, Contents)> {
         let hub = Hub::from_environment()?;
         let commit = if name::is_commit(revision) { revision.into() } else { hub.commit(self.repository, revision)? };
-        let files = self.held_listing(&commit).map_or_else(|| hub.listing(self.repository, &commit), Ok)?;
-        let files =
-            self.narrowed(files).map_err(|name| anyhow!("the hub has no {name} at {commit}.\n{CHECK_MIRROR}"))?;
-        Ok((commit, files))
+        // A list that an earlier release kept may lack files and signs, so the hub's is read too. The kept hashes stand.
+        let mut contents = hub.contents(self.repository, &commit)?;
+        contents.files.extend(self.held_listing(&commit).unwrap_or_default().files);
+        if !self.takes_any_prompt && self.needed.is_empty() {
+            unknown::refuse_named(&contents.signs)?;
+        }
+        contents.ensure_model()?;
+        let contents =
+            self.narrowed(contents).map_err(|name| anyhow!("the hub has no {name} at {commit}.\n{CHECK_MIRROR}"))?;
+        Ok((commit, contents))
     }
 
     /// The needed files of a listing, or the name of one that it lacks.
-    fn narrowed(&self, mut listing: Hashes) -> Result<Hashes, &str> {
-        listing.retain(|name, _| self.needed.is_empty() || self.needed.contains(&name.as_str()));
-        self.needed.iter().find(|name| !listing.contains_key(**name)).map_or(Ok(listing), |name| Err(name))
+    fn narrowed(&self, mut contents: Contents) -> Result<Contents, &str> {
+        let is_needed = |name: &String| self.needed.is_empty() || self.needed.contains(&name.as_str());
+        contents.files.retain(|name, _| is_needed(name));
+        contents.signs.retain(is_needed);
+        self.needed.iter().find(|name| !contents.files.contains_key(**name)).map_or(Ok(contents), |name| Err(name))
     }
 
     /// Fetches a commit, then notes what a start without the hub needs to find and check it.
-    fn record(&self, revision: &str, commit: &str, files: &Hashes) -> Result<PathBuf> {
-        let dir = self.pinned(commit, files)?;
+    fn record(&self, revision: &str, commit: &str, contents: &Contents) -> Result<PathBuf> {
+        let dir = self.holding(commit, contents)?;
         let is_ours = self.dir.as_ref().is_some_and(|ours| ours.join(commit) == dir);
         let mut notes = Vec::new();
-        if is_ours && self.held_listing(commit).is_none() {
-            notes.push((dir.join(HUB_LISTING), hashes::write_listing(files)));
+        let text = |contents: &Contents| hashes::write_listing(&contents.files, &contents.signs);
+        if is_ours && self.held_listing(commit).is_none_or(|held| text(&held) != text(contents)) {
+            notes.push((dir.join(HUB_LISTING), text(contents)));
         }
         let noted = if is_ours { self.own_commit(revision) } else { self.known_commit(revision) };
         if revision != commit && noted.as_deref() != Some(commit) {
@@ -150,9 +176,9 @@ impl<'a> Cache<'a> {
         self.own_commit(revision).or_else(|| self.hf_caches().find_map(|cache| cache.commit(revision)))
     }
 
-    fn held_listing(&self, commit: &str) -> Option<Hashes> {
+    fn held_listing(&self, commit: &str) -> Option<Contents> {
         let text = fs::read_to_string(self.dir.as_ref()?.join(commit).join(HUB_LISTING)).ok()?;
-        self.narrowed(hashes::parse_listing(&text).ok()?).ok()
+        self.narrowed(Contents::parse(&text).ok()?).ok()
     }
 
     fn hf_caches(&self) -> impl Iterator<Item = &hf_cache::Repository> {
@@ -185,7 +211,7 @@ impl<'a> Cache<'a> {
         (self.mode != Mode::Repair || damaged(&dir, files).is_empty()).then_some(dir)
     }
 
-    fn fill(&self, commit: &str, files: &Hashes) -> Result<PathBuf> {
+    fn fill(&self, commit: &str, Contents { files, signs }: &Contents) -> Result<PathBuf> {
         let dir = self.own_dir()?.join(commit);
         let stop_if_offline = |wanted: &Hashes| match self.cannot_download() {
             Some(reason) if !wanted.is_empty() => {
@@ -217,7 +243,8 @@ impl<'a> Cache<'a> {
         if !wanted.is_empty() {
             let mut offer = offer.map_or_else(find_offer, Ok)?;
             offer.files.retain(|name, _| wanted.contains_key(name));
-            download::all(&Hub::from_environment()?, self.repository, &offer.commit, &offer.files, &dir)?;
+            let check = || hunch_checkpoint::check_before_weights(&dir, self.takes_any_prompt, signs);
+            download::all(&Hub::from_environment()?, self.repository, &offer.commit, &offer.files, &dir, check)?;
         }
         fs::remove_dir_all(partial_dir(&dir)).map_err(|error| cannot_write(&dir, error))?;
         Ok(dir)

@@ -53,8 +53,15 @@ pub fn ensure_room(dir: &Path, needed_bytes: u64) -> Result<()> {
     Ok(())
 }
 
-/// Downloads `files`, whose sizes are known, into `dir`. The weights come only once its config is known to be supported.
-pub fn all(hub: &Hub, repository: &str, commit: &str, files: &Hashes, dir: &Path) -> Result<()> {
+/// Downloads `files`, whose sizes are known, into `dir`. The weights come only once the others have passed `check`.
+pub fn all(
+    hub: &Hub,
+    repository: &str,
+    commit: &str,
+    files: &Hashes,
+    dir: &Path,
+    check: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let transfer = |(name, expected)| Transfer {
         name,
         expected,
@@ -76,7 +83,7 @@ pub fn all(hub: &Hub, repository: &str, commit: &str, files: &Hashes, dir: &Path
         transfers.into_iter().partition(|transfer| transfer.name.ends_with(".safetensors"));
     job.complete_all(&descriptions, dir)?;
     if !weights.is_empty() {
-        hunch_checkpoint::check_config(dir).context("hunch cannot run it, so its weights are not downloaded")?;
+        check().context("hunch cannot run it, so its weights are not downloaded")?;
     }
     job.complete_all(&weights, dir)
 }

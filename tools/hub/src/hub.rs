@@ -86,6 +86,28 @@ impl Retries {
     }
 }
 
+/// What hunch needs to know of a commit's files.
+#[derive(Default)]
+pub struct Contents {
+    /// The files that are downloaded.
+    pub files: Hashes,
+    /// The names of the files that can show the model to be no chat model, whether they are downloaded or not.
+    pub signs: Vec<String>,
+}
+
+impl Contents {
+    /// Reads a page of the hub's listing, or the copy that is kept beside a download.
+    pub fn parse(text: &str) -> Result<Contents> {
+        Ok(Contents { files: hashes::parse_listing(text)?, signs: hashes::parse_signs(text)? })
+    }
+
+    pub fn ensure_model(&self) -> Result<()> {
+        ensure!(self.files.contains_key("config.json"), "it has no config.json, so it is not a model that hunch reads");
+        ensure!(self.files.keys().any(|name| name.ends_with(".safetensors")), "it has no weights in safetensors");
+        Ok(())
+    }
+}
+
 pub struct Hub {
     agent: Agent,
     endpoint: String,
@@ -116,20 +138,22 @@ impl Hub {
 
     /// The sizes and hashes of the model's files.
     pub fn listing(&self, repository: &str, commit: &str) -> Result<Hashes> {
+        let contents = self.contents(repository, commit)?;
+        contents.ensure_model()?;
+        Ok(contents.files)
+    }
+
+    /// What the top folder of a commit holds, whether or not that is a model.
+    pub fn contents(&self, repository: &str, commit: &str) -> Result<Contents> {
         const MAX_PAGES: usize = 100;
-        let mut files = Hashes::new();
+        let mut contents = Contents::default();
         let mut query = String::new();
         for _ in 0..MAX_PAGES {
             let (text, next) = self.text(&format!("api/models/{repository}/tree/{commit}{query}"))?;
-            files.extend(hashes::parse_listing(&text).context("cannot read the hub's list of files")?);
-            let Some(next) = next else {
-                ensure!(
-                    files.contains_key("config.json"),
-                    "it has no config.json, so it is not a model that hunch reads"
-                );
-                ensure!(files.keys().any(|name| name.ends_with(".safetensors")), "it has no weights in safetensors");
-                return Ok(files);
-            };
+            let page = Contents::parse(&text).context("cannot read the hub's list of files")?;
+            contents.files.extend(page.files);
+            contents.signs.extend(page.signs);
+            let Some(next) = next else { return Ok(contents) };
             query = format!("?{next}");
         }
         Err(anyhow!("the hub's list of files goes on for more than {MAX_PAGES} pages"))

@@ -33,6 +33,8 @@ pub struct Store<'a> {
     /// The folder that the user named. With none, it is [`default_root`].
     pub cache_dir: Option<&'a Path>,
     pub mode: Mode,
+    /// Whether a decision model of no known family is downloaded too, as it is when the user names a family.
+    pub takes_any_prompt: bool,
 }
 
 /// A model on this machine, which is yet to be verified.
@@ -49,7 +51,9 @@ impl Store<'_> {
             Name::Folder(dir) => Ok(Found { source: Source::of_folder(&dir)?, fetch_as: None }),
             Name::Pinned(entry) => self.find_entry(entry).map_err(explain_refusal),
             Name::Hub { repository, revision } => {
-                let found = Cache::new(self.cache_dir, &repository, self.mode).unpinned(&revision);
+                let found = Cache::new(self.cache_dir, &repository, self.mode)
+                    .taking_any_prompt(self.takes_any_prompt)
+                    .unpinned(&revision);
                 let failed = || format!("cannot get {repository} (there is no folder of that name)");
                 let (dir, commit) = found.with_context(failed).map_err(explain_refusal)?;
                 let fetch_as = Some(format!("{repository}@{commit}"));
@@ -62,7 +66,7 @@ impl Store<'_> {
     pub fn find_entry(self, entry: &'static Entry) -> Result<Found> {
         let cache = Cache::new(self.cache_dir, entry.repository, self.mode);
         let dir = match entry.files {
-            Files::Hashed(sums) => cache.pinned(entry.revision, &pinned_hashes(sums)),
+            Files::Hashed(sums) => cache.pinned(entry.revision, pinned_hashes(sums)),
             Files::Named(names) => cache.needing(names).unpinned(entry.revision).map(|(dir, _)| dir),
         };
         let dir = dir.with_context(|| format!("cannot get {}", entry.repository))?;

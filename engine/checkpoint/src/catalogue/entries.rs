@@ -2,7 +2,8 @@
 //!
 //! The hashes of d3-ultra-NVFP4 are those published with SparkScore (Enntity/sparkscore). The other d3 models'
 //! revisions and hashes are those that vllm-project/semantic-router pins. Tern's are from its makers' release manifest
-//! (Matthew-agi/Tern), and Clef's are those on which several independent ports agree.
+//! (Matthew-agi/Tern), and Clef's are those on which several independent ports agree. Those of pplx-decider v1.3 and of
+//! the larger Clef are the ones that lygin/vllm-jev pins.
 
 use super::{Accuracy, Entry, Files};
 use hunch_core::family::Temperatures;
@@ -14,6 +15,8 @@ const INTERN_README: &str = "JevBench's public items, by the makers (InternLM/In
 const H2O_CARD: &str = "JevBench's public items, by the makers, for v1.4.1 read two-way";
 const OPERATOR: &str = "JevBench's public items, by an operator (esh-pfi-infrastructure)";
 const TERN_README: &str = "Decision Index 0.3, public suite, by the makers (Matthew-agi/Tern)";
+const BOARD: &str = "Decision Index 0.4.1, full, quoted from its board of 2026-11-17";
+const PUBLIC_CARDS: &str = "Decision Index 0.3, public suite, quoted from the makers' model cards";
 
 const fn published(figure: &'static str, source: &'static str) -> Option<Accuracy> {
     Some(Accuracy { figure, source })
@@ -46,6 +49,22 @@ macro_rules! intern_files {
             "model-projector-0001-save_rank0.safetensors",
             "model-vision-0001-save_rank0.safetensors",
             "model.safetensors.index.json",
+            "tokenizer.json",
+            "tokenizer_config.json",
+        ])
+    };
+}
+
+/// The files of a pplx-decider with these shards.
+macro_rules! decider_files {
+    ($($shard:literal),+ of $shards:literal) => {
+        Files::Named(&[
+            "config.json",
+            "decision_config.json",
+            "joint_config.json",
+            $(concat!("model-000", $shard, "-of-000", $shards, ".safetensors"),)+
+            "model.safetensors.index.json",
+            "readout.safetensors",
             "tokenizer.json",
             "tokenizer_config.json",
         ])
@@ -103,6 +122,29 @@ const H2O: Entry = Entry {
     ]),
 };
 
+const DECIDER: Entry = Entry {
+    name: "pplx-decider-v1.3",
+    repository: "perplexity-ai/pplx-decider-v1.3",
+    revision: "9c2ebb27470d3dec2ad7ab727727e40d142c7213",
+    description: "27B, BF16; a pass a question",
+    weight_bytes: 2 * 26_086_635_760,
+    is_demo: false,
+    temperatures: None,
+    accuracy: published("67.7", BOARD),
+    files: Files::Hashed(include_str!("pplx-decider-v1.3.sha256")),
+};
+
+const DECIDER_FLASH: Entry = Entry {
+    name: "pplx-decider-flash-v1.3",
+    repository: "perplexity-ai/pplx-decider-flash-v1.3",
+    revision: "d06fb3f2d97e0a52325a0d463c450cf0338f44fe",
+    description: "4B, BF16; a pass a question",
+    weight_bytes: 2 * 4_539_918_336,
+    accuracy: published("55.1", BOARD),
+    files: Files::Hashed(include_str!("pplx-decider-flash-v1.3.sha256")),
+    ..DECIDER
+};
+
 /// Taken when the hub refuses the default on a machine with no GPU.
 pub const STAND_IN: Entry = Entry {
     name: "smollm2-1.7b-instruct",
@@ -127,7 +169,7 @@ const DEMO: Entry = Entry {
 };
 
 /// Every catalogued model. Of a repository's releases, the newest comes first.
-pub static ENTRIES: [Entry; 18] = [
+pub static ENTRIES: [Entry; 24] = [
     D3_ULTRA_NVFP4,
     ladder!(
         "d3-ultra",
@@ -216,6 +258,17 @@ pub static ENTRIES: [Entry; 18] = [
         ..H2O
     },
     Entry {
+        name: "clef",
+        repository: "Cloudflare/clef",
+        revision: "2f3de3dd85f379784083b0814d997ab627200f0c",
+        description: "27B, BF16; one pass a request",
+        weight_bytes: 2 * (27_356_728_560 + 128_056_324),
+        is_demo: false,
+        temperatures: None,
+        accuracy: published("54.9", BOARD),
+        files: Files::Hashed(include_str!("clef.sha256")),
+    },
+    Entry {
         name: "clef-flash",
         repository: "Cloudflare/clef-flash",
         revision: "17f0b0ad64efb65d273590632833508766b2aae6",
@@ -236,6 +289,45 @@ pub static ENTRIES: [Entry; 18] = [
         temperatures: None,
         accuracy: published("59.0", TERN_README),
         files: Files::Hashed(include_str!("tern-35b-a3b.sha256")),
+    },
+    DECIDER,
+    DECIDER_FLASH,
+    Entry {
+        name: "pplx-decider-v1.2",
+        repository: "perplexity-ai/pplx-decider-v1.2",
+        revision: "cce0f3f80033e9d89d80831d5281fd72124aacce",
+        description: "27B, BF16; one pass a request",
+        accuracy: published("68.0", BOARD),
+        files: decider_files!("01", "02", "03", "04", "05", "06", "07", "08", "09", "10", "11" of "11"),
+        ..DECIDER
+    },
+    Entry {
+        name: "pplx-decider-flash-v1.2",
+        repository: "perplexity-ai/pplx-decider-flash-v1.2",
+        revision: "9ff7cf9838e59df461c276b7699d56b244d2af58",
+        description: "4B, BF16; one pass a request",
+        accuracy: published("58.9", PUBLIC_CARDS),
+        files: decider_files!("01", "02" of "02"),
+        ..DECIDER_FLASH
+    },
+    Entry {
+        name: "d3-ultra-nvfp4-vllm-sr",
+        repository: "vllm-sr/d3-ultra-NVFP4",
+        revision: "53353641644960cb9d37bcb92a5729cfcbd72caa",
+        description: "27B, all NVFP4, by d3's makers; reads the state once",
+        weight_bytes: 17_205_874_720,
+        is_demo: false,
+        // Those of `d3-ultra-nvfp4` were fitted on other weights.
+        temperatures: None,
+        accuracy: published("70.7", PUBLIC_CARDS),
+        files: Files::Named(&[
+            "config.json",
+            "decision_config.json",
+            "model.safetensors",
+            "readout.safetensors",
+            "tokenizer.json",
+            "tokenizer_config.json",
+        ]),
     },
     STAND_IN,
     DEMO,

@@ -3,14 +3,15 @@
 mod entries;
 pub mod golden;
 
-pub use entries::{ENTRIES, STAND_IN};
+pub use entries::{D3_ULTRA_NVFP4, ENTRIES, STAND_IN};
 
-use entries::{D3_LITE, D3_ULTRA_NVFP4};
+use entries::D3_LITE;
 use hunch_core::family::Temperatures;
 
 #[derive(Debug, PartialEq)]
 pub struct Entry {
-    /// The repository's own name, in lower case; for an older release, with its version.
+    /// The repository's own name, in lower case; for an older release, with its version; and with its owner where
+    /// another's repository had the name first.
     pub name: &'static str,
     pub repository: &'static str,
     pub revision: &'static str,
@@ -71,7 +72,8 @@ mod tests {
     fn a_name_is_its_repository_in_lower_case() {
         for entry in &ENTRIES {
             let name = entry.name.trim_end_matches("-v1.2.1");
-            assert_eq!(entry.repository.split_once('/').unwrap().1.to_lowercase(), name);
+            let repository = entry.repository.split_once('/').unwrap().1.to_lowercase();
+            assert_eq!(repository, name.trim_end_matches("-vllm-sr"));
             assert_eq!(find(&entry.repository.to_uppercase()).unwrap().name, name);
             assert_eq!(find(entry.name), Some(entry));
             assert_eq!(entry.revision.len(), 40);

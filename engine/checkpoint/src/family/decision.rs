@@ -1,4 +1,4 @@
-//! What makes a backbone a d3 model: `decision_config.json` and `readout.safetensors`.
+//! What makes a backbone a d3 model: `decision_config.json` and `readout.safetensors`. pplx-decider has both too.
 
 use crate::config::Config;
 use crate::files::{self, only, optional, required};
@@ -17,8 +17,8 @@ const READOUT: &str = "readout.safetensors";
 #[derive(Debug, Clone)]
 pub struct Decision {
     pub family: Family,
-    token_ids: Vec<u32>,
-    bf16_readout: bool,
+    pub(super) token_ids: Vec<u32>,
+    pub(super) bf16_readout: bool,
 }
 
 impl Decision {
@@ -49,14 +49,7 @@ impl Decision {
             Some("bfloat16") => true,
             Some(other) => bail!("`readout_dtype` is \"{other}\", but only \"float32\" and \"bfloat16\" are supported"),
         };
-        let codes: Vec<String> = required(file, "codes")?;
-        let token_ids: Vec<u32> = required(file, "token_ids")?;
-        ensure!(
-            codes.len() >= 2 && codes.len() == token_ids.len(),
-            "there are {} `codes` and {} `token_ids`, but there must be as many of each, and at least 2",
-            codes.len(),
-            token_ids.len()
-        );
+        let (codes, token_ids) = codes(file)?;
         let max_length = optional::<NonZeroUsize>(file, "max_length")?;
         let context_tokens = max_length.map_or(max_positions, |length| length.get().min(max_positions));
         let images = image_rules(file, codes.len()).context(FILE).map_err(|fault| crate::tower::unsupported(&fault));
@@ -83,6 +76,19 @@ impl Decision {
         let values = file.floats("weight", &[self.family.codes.len(), hidden])?;
         Ok(if self.bf16_readout { values.into_iter().map(|value| from_bf16(to_bf16(value))).collect() } else { values })
     }
+}
+
+/// What the options are called in the prompt, and the token of each.
+pub(super) fn codes(file: &Value) -> Result<(Vec<String>, Vec<u32>)> {
+    let codes: Vec<String> = required(file, "codes")?;
+    let token_ids: Vec<u32> = required(file, "token_ids")?;
+    ensure!(
+        codes.len() >= 2 && codes.len() == token_ids.len(),
+        "there are {} `codes` and {} `token_ids`, but there must be as many of each, and at least 2",
+        codes.len(),
+        token_ids.len()
+    );
+    Ok((codes, token_ids))
 }
 
 /// Where images may stand, and whether boxes are found. Only the models that were trained on either have `systemone`.

@@ -5,7 +5,7 @@
 use crate::files::{self, only, optional, required};
 use anyhow::{Context, Result, ensure};
 use hunch_core::family::{AttentionMode, Family, Lightning, TemperatureTable, Temperatures, Template};
-use hunch_core::image::{ImageRules, LARGEST_MOST_PIXELS, LEAST_PIXELS, MOST_IMAGES};
+use hunch_core::image::{ImageRules, MOST_IMAGES};
 use hunch_core::request::MAX_CHOICE_OPTIONS;
 use serde_json::Value;
 use std::{num::NonZeroUsize, path::Path};
@@ -55,11 +55,7 @@ fn image_rules(file: &Value, lightning: &mut Lightning) -> Result<ImageRules> {
         |object: &Value, key, otherwise| if object[key].is_null() { Ok(otherwise) } else { temperature(object, key) };
     lightning.causal_with_images = or(image, "temperature", lightning.causal.choice)?;
     lightning.two_way_with_images = or(&file["two_way"], "image_temperature", lightning.causal_with_images)?;
-    let most_pixels = optional(image, "max_pixels")?.unwrap_or(DEFAULT_PIXELS);
-    ensure!(
-        (LEAST_PIXELS..=LARGEST_MOST_PIXELS).contains(&most_pixels),
-        "`max_pixels` is {most_pixels}, but it must be from {LEAST_PIXELS} to {LARGEST_MOST_PIXELS}"
-    );
+    let most_pixels = super::most_pixels(image, DEFAULT_PIXELS)?;
     let most_images = optional(image, "max_images")?.map_or(DEFAULT_IMAGES, NonZeroUsize::get).min(MOST_IMAGES);
     Ok(ImageRules {
         most_images,

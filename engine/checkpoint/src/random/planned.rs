@@ -41,6 +41,17 @@ impl Planned {
         Self { dtype: Dtype::F32, fill: Fill::Bytes(values.collect()), ..self }
     }
 
+    /// The codes or the whole scale of an NVFP4 module as compressed-tensors stores them. Any other tensor stays as
+    /// it is.
+    pub fn packed(self) -> Self {
+        if self.dtype == Dtype::U8 {
+            return Self { name: format!("{}_packed", self.name), ..self };
+        }
+        let (Some(weight), Fill::Bytes(bytes)) = (self.name.strip_suffix("_scale_2"), &self.fill) else { return self };
+        let divisor = bytes.as_chunks().0.iter().flat_map(|scale| f32::from_le_bytes(*scale).recip().to_le_bytes());
+        Self { name: format!("{weight}_global_scale"), shape: vec![1], fill: Fill::Bytes(divisor.collect()), ..self }
+    }
+
     /// An unquantized matrix, in any `shape` that has its rows first.
     pub fn drawn(name: String, shape: &[usize], matrix: Matrix) -> Self {
         let dtype = if matrix.format == Format::F32 { Dtype::F32 } else { Dtype::BF16 };

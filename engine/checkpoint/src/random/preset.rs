@@ -5,6 +5,7 @@ use crate::writer::Shards;
 use crate::{Architecture, Backbone, LayerKind};
 use anyhow::{Context, Result};
 use hunch_core::family::{AttentionMode, Family, FamilyName, Template};
+use hunch_core::formats::Format;
 use hunch_core::joint::Sizes;
 use hunch_core::model::{Geometry, Routing};
 use hunch_core::tower::TowerGeometry;
@@ -55,6 +56,11 @@ pub enum Layout {
     },
     Clef(Sizes),
     Tern(Sizes),
+    /// pplx-decider v1.2, or v1.3 if it is not `numbered`.
+    Decider {
+        numbered: bool,
+        temperature: f64,
+    },
     Chat,
 }
 
@@ -75,6 +81,8 @@ impl Layout {
             Layout::Lightning { two_way: false } => (Template::Lightning(Box::default()), causal),
             Layout::Clef(_) => (Template::Clef, causal),
             Layout::Tern(_) => (Template::Tern, causal),
+            Layout::Decider { numbered: true, .. } => (Template::DeciderNumbered, AttentionMode::Full),
+            Layout::Decider { numbered: false, .. } => (Template::DeciderApart, AttentionMode::Full),
             Layout::Chat => (Template::ThinkingChat, causal),
         };
         Family { attention, ..Family::new(template, Vec::new(), context_tokens) }
@@ -92,6 +100,8 @@ pub struct Preset {
     /// What the config says beside `layer_types`, which wins.
     pub attention_interval: Option<usize>,
     pub formats: Formats,
+    /// Whether its NVFP4 is stored as compressed-tensors does it, and not as ModelOpt does.
+    pub is_packed: bool,
     pub vision: Option<Vision>,
     pub shards: Shards,
 }
@@ -165,6 +175,7 @@ fn all() -> Vec<Preset> {
             tied_embedding: geometry.hidden < QWEN_9B.hidden && geometry.experts.is_none(),
             attention_interval: None,
             formats: Formats::BF16,
+            is_packed: false,
             vision,
             shards: Shards::Filled(5_000_000_000),
         }
@@ -179,6 +190,7 @@ fn all() -> Vec<Preset> {
     let ultra = Layout::D3 { attention: AttentionMode::PrefixBidirectional, header: true };
     let older = Layout::D3 { attention: AttentionMode::Full, header: false };
     let intern = |title, temperature| Layout::Intern { title, temperature };
+    let decider = |numbered, temperature| Layout::Decider { numbered, temperature };
     let in_shards = |shards, preset| Preset { shards, ..preset };
 
     let mut edge = Preset { attention_interval: Some(4), ..qwen_800m("d3-edge", older) };
@@ -196,6 +208,7 @@ fn all() -> Vec<Preset> {
         tied_embedding: true,
         attention_interval: None,
         formats: Formats::BF16,
+        is_packed: false,
         vision: None,
         shards: Shards::Lone,
     };
@@ -214,11 +227,22 @@ fn all() -> Vec<Preset> {
         in_shards(Shards::Even(1), qwen_800m("intern-decision-0.8b", intern("Intern-Decision-0.8B", 2.747760550703))),
         in_shards(Shards::Lone, qwen_4b("h2o-lightning-4b", Layout::Lightning { two_way: true })),
         in_shards(Shards::Lone, qwen_4b("h2o-lightning-4b-v1.2.1", Layout::Lightning { two_way: false })),
+        in_shards(Shards::Even(12), qwen_27b("clef", Layout::Clef(Sizes { hidden: QWEN_27B.hidden, ..CLEF_HEAD }))),
         in_shards(Shards::Even(4), qwen_9b("clef-flash", Layout::Clef(CLEF_HEAD))),
         in_shards(
             Shards::Even(26),
             qwen_35b("tern-35b-a3b", Layout::Tern(Sizes { hidden: QWEN_35B_A3B.hidden, ..CLEF_HEAD })),
         ),
+        qwen_27b("pplx-decider-v1.3", decider(false, 1.2263882168038833)),
+        in_shards(Shards::Even(2), qwen_4b("pplx-decider-flash-v1.3", decider(false, 1.3302962111834522))),
+        qwen_27b("pplx-decider-v1.2", decider(true, 1.3823494677922652)),
+        in_shards(Shards::Even(2), qwen_4b("pplx-decider-flash-v1.2", decider(true, 1.5539092221462472))),
+        Preset {
+            formats: Formats { mixer: Format::Nvfp4, mlp: Format::Nvfp4 },
+            is_packed: true,
+            shards: Shards::Lone,
+            ..qwen_27b("d3-ultra-nvfp4-vllm-sr", ultra)
+        },
         in_shards(Shards::Even(2), qwen_4b("qwen3.5-4b", Layout::Chat)),
         smollm2("smollm2-1.7b-instruct", SMOLLM2_1700M, 24),
         smollm2("smollm2-135m-instruct", SMOLLM2_135M, 30),
@@ -291,12 +315,17 @@ impl Preset {
         self.formats != Formats::BF16
     }
 
+    /// Whether it is quantized in ModelOpt's format.
+    pub fn is_modelopt(&self) -> bool {
+        self.is_quantized() && !self.is_packed
+    }
+
     pub fn is_qwen(&self) -> bool {
         self.architecture.backbone == Backbone::Qwen35
     }
 
     /// Whether it was saved as a backbone alone, with no `model.` before its names and no LM head.
     pub fn is_bare(&self) -> bool {
-        matches!(self.layout, Layout::D3 { .. }) && !self.is_quantized()
+        matches!(self.layout, Layout::D3 { .. } | Layout::Decider { .. }) && !self.is_modelopt()
     }
 }

@@ -8,11 +8,11 @@ use hunch_core::model::Head;
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-const INFERENCE: (&str, &str) = ("inference.py", "import os\nos.abort()\nDEFAULT_TEMPERATURE = 1.99241824\n");
+pub const INFERENCE: (&str, &str) = ("inference.py", "import os\nos.abort()\nDEFAULT_TEMPERATURE = 1.99241824\n");
 const SIZES: Sizes = Sizes { hidden: 32, width: 8, evidence_layers: 1, field_layers: 1, heads: 2, feedforward: 16 };
 
 /// A stock Qwen3.5 whose LM head's rows hold their own token ids, less 200.
-fn chat() -> Folder {
+pub fn chat() -> Folder {
     let mut folder = Folder::d3();
     folder.json.remove("decision_config.json");
     folder.tensors.remove("weight");
@@ -22,7 +22,7 @@ fn chat() -> Folder {
     folder
 }
 
-fn intern() -> Folder {
+pub fn intern() -> Folder {
     let mut folder = chat();
     folder.set("tokenizer_config.json/added_tokens_decoder/261", json!({"content": "<decision>"}));
     folder
@@ -63,7 +63,7 @@ fn tern() -> Folder {
     folder
 }
 
-fn open(folder: &Folder, texts: &[(&str, &str)], name: Option<FamilyName>) -> Result<Checkpoint, String> {
+pub fn open(folder: &Folder, texts: &[(&str, &str)], name: Option<FamilyName>) -> Result<Checkpoint, String> {
     let dir = folder.write();
     for (file, text) in texts.iter() {
         std::fs::write(dir.path().join(file), text).unwrap();

@@ -1,5 +1,6 @@
 mod compressed;
 mod damaged;
+mod decider;
 mod examples;
 mod families;
 mod fixture;
@@ -11,6 +12,7 @@ mod reading;
 mod recorded;
 #[path = "../../../../tests/common/reference.rs"]
 mod reference;
+mod unknown;
 
 /// The settings of every property test: a fixed seed, and no files left behind.
 pub fn seeded() -> proptest::test_runner::Config {

@@ -146,10 +146,22 @@ pub fn parse_listing(text: &str) -> Result<Hashes> {
         .collect()
 }
 
-/// The inverse of `parse_listing`.
-pub fn write_listing(hashes: &Hashes) -> String {
+/// The files in one page of the hub's `tree` route that can show a model to be no chat model.
+pub fn parse_signs(text: &str) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct Item {
+        path: String,
+    }
+    let items: Vec<Item> = serde_json::from_str(text)?;
+    let paths = items.into_iter().map(|item| item.path);
+    Ok(paths.filter(|path| !path.contains('/') && crate::unknown::is_sign(path)).collect())
+}
+
+/// The inverse of [`parse_listing`] and [`parse_signs`]. A sign that is not downloaded is listed by its name alone.
+pub fn write_listing(hashes: &Hashes, signs: &[String]) -> String {
     let item = |(name, expected): (&String, &Expected)| serde_json::json!({"path": name, "oid": expected.digest.hex(), "size": expected.bytes});
-    format!("{:#}\n", serde_json::Value::from_iter(hashes.iter().map(item)))
+    let unread = signs.iter().filter(|name| !is_model_file(name)).map(|name| serde_json::json!({"path": name}));
+    format!("{:#}\n", serde_json::Value::from_iter(hashes.iter().map(item).chain(unread)))
 }
 
 #[cfg(test)]
@@ -181,7 +193,9 @@ mod tests {
         assert_eq!(hashes.len(), 2);
         assert_eq!(hashes["config.json"], Expected { digest: Digest::GitBlob(pointer), bytes: Some(5) });
         assert_eq!(hashes["model.safetensors"], Expected { digest: Digest::Sha256(content), bytes: Some(9) });
-        assert_eq!(parse_listing(&write_listing(&hashes)).unwrap(), hashes);
+        let signs = ["head.pt".to_string()];
+        assert_eq!(parse_listing(&write_listing(&hashes, &signs)).unwrap(), hashes);
+        assert_eq!(parse_signs(&write_listing(&hashes, &signs)).unwrap(), signs);
     }
 
     proptest! {

@@ -2,9 +2,9 @@
 
 use super::check::{self, Fault};
 use super::folder::{self, Against};
-use super::hashes::SUMS;
+use super::hashes::{MANIFEST, SUMS};
 use super::states::States;
-use crate::catalogue::{ENTRIES, Entry, Files};
+use crate::catalogue::{D3_ULTRA_NVFP4, ENTRIES, Entry, Files};
 use anyhow::{Context, Result, bail};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -53,6 +53,9 @@ impl Source {
     pub fn of_folder(dir: &Path) -> Result<Source> {
         let whole = dir.canonicalize().with_context(|| format!("cannot open the folder {}", dir.display()))?;
         let name = whole.file_name().unwrap_or("model".as_ref()).to_string_lossy();
+        // d3's makers, whose packages have a manifest, publish other weights under the name of Enntity's repository.
+        let is_namesake = name.eq_ignore_ascii_case(D3_ULTRA_NVFP4.name) && dir.join(MANIFEST).exists();
+        let name = if is_namesake { format!("vllm-sr/{}", D3_ULTRA_NVFP4.name).into() } else { name };
         Ok(Source::named(&name, dir.into(), None))
     }
 

@@ -40,7 +40,7 @@ const BOX: &str = "\n\nBox:\nFind the target. Give its top, bottom, left and rig
 const EDGE_NAMES: [&str; EDGES] = ["top:", "\nbottom:", "\nleft:", "\nright:"];
 
 const EMPTY_STATE: &str = "(empty)";
-const NO_INSTRUCTIONS: &str = "Choose the best matching option.";
+pub(super) const NO_INSTRUCTIONS: &str = "Choose the best matching option.";
 const NO: &str = "No / false";
 const YES: &str = "Yes / true";
 
@@ -169,7 +169,8 @@ fn question_text(question: &Question, codes: &[String]) -> String {
     text + REPLY
 }
 
-fn options(kind: &Kind) -> Vec<Cow<'_, str>> {
+/// The text of each option, in the answer's order.
+pub(super) fn options(kind: &Kind) -> Vec<Cow<'_, str>> {
     match kind {
         Kind::Noul(criteria) => [("false", NO), ("true", YES)]
             .map(|(key, text)| shown_or(criteria.get(key).unwrap_or(&Value::Null), text))
@@ -185,6 +186,6 @@ fn options(kind: &Kind) -> Vec<Cow<'_, str>> {
     }
 }
 
-fn shown_or<'a>(value: &'a Value, if_falsy: &'a str) -> Cow<'a, str> {
+pub(super) fn shown_or<'a>(value: &'a Value, if_falsy: &'a str) -> Cow<'a, str> {
     if value.is_falsy() { if_falsy.into() } else { value.show() }
 }

@@ -3,7 +3,7 @@
 use super::lightning::Lightning;
 use super::tokens::Blocks;
 use super::writer::Writer;
-use super::{AttentionMode, Family, chat, clef, d3, intern, lightning};
+use super::{AttentionMode, Family, chat, clef, d3, decider, intern, lightning};
 use crate::image::MOST_IMAGES;
 use crate::refusal::Refusal;
 use crate::request::{Question, Request};
@@ -22,13 +22,16 @@ pub enum FamilyName {
     Clef,
     /// Tern, which is Clef's design on a mixture of experts.
     Tern,
+    /// Perplexity's pplx-decider, from v1.2 on.
+    Decider,
     /// A chat model, asked zero-shot.
     Chat,
 }
 
 impl FamilyName {
     /// Every family.
-    pub const ALL: [Self; 6] = [Self::D3, Self::Intern, Self::Lightning, Self::Clef, Self::Tern, Self::Chat];
+    pub const ALL: [Self; 7] =
+        [Self::D3, Self::Intern, Self::Lightning, Self::Clef, Self::Tern, Self::Decider, Self::Chat];
 
     /// The family's name, as a user writes it.
     pub fn as_str(self) -> &'static str {
@@ -43,6 +46,7 @@ impl FamilyName {
             Self::Lightning => &lightning::FACTS,
             Self::Clef => &clef::CLEF,
             Self::Tern => &clef::TERN,
+            Self::Decider => &decider::FACTS,
             Self::Chat => &chat::FACTS,
         }
     }
@@ -63,6 +67,10 @@ pub enum Template {
     Lightning(Box<Lightning>),
     Clef,
     Tern,
+    /// pplx-decider v1.2's: the questions are numbered in one sequence.
+    DeciderNumbered,
+    /// pplx-decider v1.3's: each question has a sequence of its own.
+    DeciderApart,
 }
 
 impl Template {
@@ -75,6 +83,7 @@ impl Template {
             Self::Lightning(_) => FamilyName::Lightning,
             Self::Clef => FamilyName::Clef,
             Self::Tern => FamilyName::Tern,
+            Self::DeciderNumbered | Self::DeciderApart => FamilyName::Decider,
         }
     }
 }
@@ -111,7 +120,7 @@ pub struct Facts {
     /// The small files of its own that are read, and so are downloaded and verified. No program among them is run.
     pub own_files: &'static [&'static str],
     /// The files of which any one shows a folder to be of this family, so that a folder that lacks another is refused
-    /// and not taken for a chat model.
+    /// and not taken for a chat model. A sign does not count beside that of a family which reads it too.
     pub signs: &'static [&'static str],
 }
 

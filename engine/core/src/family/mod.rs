@@ -1,13 +1,14 @@
 //! A family turns a request into passes, and the logits of the rows read into each question's option logits.
 //!
-//! Each family has one file, with its prompt and its row of [`Facts`]: `d3`, `intern`, `lightning`, `clef` and `chat`.
-//! `facts` lists them. The other files are what they share.
+//! Each family has one file, with its prompt and its row of [`Facts`]: `d3`, `intern`, `lightning`, `clef`, `decider`
+//! and `chat`. `facts` lists them. The other files are what they share.
 
 mod attention;
 mod chat;
 mod clef;
 mod count;
 mod d3;
+mod decider;
 mod excess;
 mod facts;
 mod intern;
@@ -200,7 +201,11 @@ impl Family {
     }
 
     fn system(&self) -> &str {
-        self.lightning().map_or(self.facts().system, Lightning::system)
+        match &self.template {
+            Template::Lightning(release) => release.system(),
+            Template::DeciderNumbered => decider::NUMBERED_SYSTEM,
+            _ => self.facts().system,
+        }
     }
 
     /// Whether the state's rows can be computed apart from the questions'. A joint head reads them all again.

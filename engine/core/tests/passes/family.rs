@@ -8,7 +8,8 @@ use hunch_core::request::Request;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-const ADDED: [&str; 5] = ["<|im_start|>", "<|im_end|>", "<think>", "</think>", "<decision>"];
+const ADDED: [&str; 7] =
+    ["<|im_start|>", "<|im_end|>", "<think>", "</think>", "<decision>", "<|fim_middle|>", "<|fim_suffix|>"];
 pub const ROOMY: Limits =
     Limits { per_question_context: 10_000, per_request_context: 20_000, max_pass_rows: 20_000, setting: "the context" };
 

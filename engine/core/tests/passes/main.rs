@@ -1,5 +1,6 @@
 //! From a request to panels of rows, and the number formats that they are computed in.
 
+mod decider;
 mod family;
 mod formats;
 mod plan;

@@ -1,5 +1,6 @@
 //! What is particular to Intern-Decision, H2O-Lightning, Clef and Tern, over the tokenizer with a token a byte.
 
+use crate::decider::deciders;
 use crate::family::{ByteTokenizer, ROOMY, prompt, prompts, request, text};
 use hunch_core::answer::Scoring;
 use hunch_core::family::*;
@@ -309,7 +310,7 @@ fn a_huge_text_is_refused_untokenized_by_every_family() {
     // The tokenizer's count is the bytes, and an exact count would not say "at least".
     let huge = "x".repeat(300_000);
     let asking = |name: &str, question: Value| json!({"state": "s", "questions": {name: question}});
-    for family in every_family() {
+    for family in every_family().into_iter().chain(deciders()) {
         for body in [
             json!({"state": huge, "questions": nouls(0..1)}),
             json!({"state": "s", "knowledge": huge, "questions": nouls(0..1)}),
@@ -332,7 +333,7 @@ fn a_huge_text_is_refused_untokenized_by_every_family() {
 #[test]
 fn every_family_reads_a_nouls_descriptions_however_they_are_keyed() {
     let d3 = Family { template: Template::Header, ..lightning(unchanged) };
-    for family in every_family().into_iter().chain([d3]) {
+    for family in every_family().into_iter().chain([d3]).chain(deciders()) {
         let keyed = |yes: &str, no: &str| {
             let question = json!({"type": "noul", "instructions": "Hot?", "criteria": {yes: "Glows", no: "Dull"}});
             written(&family, &json!({"state": "s", "questions": {"q": question}}).to_string())
@@ -360,7 +361,7 @@ fn bare_base64_is_an_image_to_lightning_alone() {
 fn every_family_takes_400_questions() {
     let limits =
         Limits { per_question_context: 200_000, per_request_context: 200_000, max_pass_rows: 200_000, ..ROOMY };
-    for family in every_family() {
+    for family in every_family().into_iter().chain(deciders()) {
         let found = prompt(&family, &request(json!({"state": "s", "questions": nouls(0..400)})), limits).unwrap();
         let pass = found.passes.first().unwrap();
         assert_eq!(pass.reads().len() + pass.fields().count(), 400);

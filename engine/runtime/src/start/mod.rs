@@ -224,14 +224,17 @@ impl Start {
         passed: &mut Passed,
         opened: &mut Opened,
     ) -> Result<Option<GoldenCheck>> {
-        let Some(recorded) = opened.source.entry.and_then(|entry| golden.answers(entry.name)) else { return Ok(None) };
+        let Some(recorded) = opened.source.entry.and_then(|entry| golden.recording(entry.name)) else {
+            return Ok(None);
+        };
         if golden == Golden::Image && passed.images.is_err() {
             return Ok(None);
         }
         let is_quantized = opened.model.is_quantized() || passed.device.requantize.is_some();
         let settled = opened.settle()?;
         let checkpoint = &settled.checkpoint;
-        let ask = || warmup::ask_golden(golden, &checkpoint.family, &checkpoint.tokenizer, &mut passed.session);
+        let ask =
+            || warmup::ask_golden(golden, &recorded, &checkpoint.family, &checkpoint.tokenizer, &mut passed.session);
         let found = self.time(golden.name(), ask);
         settled.ensure_unchanged()?;
         let check = GoldenCheck::new(&found?, &recorded, is_quantized);

@@ -58,7 +58,7 @@ impl WarmupCheck {
 
     fn new(family: &Family, tokenizer: &dyn Tokenizer, items: &[questions::Item], is_graded: bool) -> Result<Self> {
         let item = |(body, right_options): &questions::Item| -> Result<Item> {
-            Ok(Item { prepared: prepare(family, tokenizer, body, Vec::new())?, right_options })
+            Ok(Item { prepared: prepare(family, tokenizer, body, Vec::new(), SpecialTokens::Text)?, right_options })
         };
         let items = items.iter().map(item).collect::<Result<_>>().context("this model cannot be asked the warm-up")?;
         Ok(Self { items, is_graded })
@@ -123,12 +123,12 @@ fn prepare(
     tokenizer: &dyn Tokenizer,
     body: &serde_json::Value,
     uploads: Vec<Upload>,
+    special_tokens: SpecialTokens,
 ) -> Result<Prepared> {
     let body = hunch_core::json::parse(body.to_string().as_bytes())?;
     let mut request = Reader { names: &[], images: &family.images }.system_one(body, uploads)?;
     let (mut pictures, images) = Pictures::measure(&mut request, family, 0, &RecentImages::default())?;
     pictures.decode()?;
-    let prompt =
-        family.prompt_with_images(&request, &images, tokenizer, SpecialTokens::Text, Limits::new(family, None)?)?;
+    let prompt = family.prompt_with_images(&request, &images, tokenizer, special_tokens, Limits::new(family, None)?)?;
     Ok(Prepared { request, prompt, pictures, client: 0, temperatures: Temperatures::ONE, scoring: Scoring::default() })
 }

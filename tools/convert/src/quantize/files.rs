@@ -10,7 +10,8 @@ use std::{fs, io, path::Path};
 
 pub const HEADS: [&str; 3] = ["readout.safetensors", "joint_head.safetensors", "clef_head.safetensors"];
 /// The files that describe the source's weights. They are written anew or replaced by [`SUMS`].
-const REPLACED: [&str; 5] = ["config.json", declaration::FILE, INDEX, SUMS, "MODEL_MANIFEST.json"];
+const REPLACED: [&str; 6] =
+    ["config.json", declaration::FILE, INDEX, SUMS, "MODEL_MANIFEST.json", "release-manifest.json"];
 /// Other copies of the weights, which would not be converted.
 const WEIGHTS: [&str; 9] = [".safetensors", ".bin", ".pt", ".pth", ".gguf", ".onnx", ".h5", ".msgpack", ".index.json"];
 /// More than any tokenizer takes.

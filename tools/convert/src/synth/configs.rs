@@ -93,7 +93,9 @@ pub fn config(preset: &Preset, plan: &Plan, seed: u64) -> Vec<u8> {
         "text_config": text,
         "vision_config": hunch_checkpoint::tower::config(vision.geometry(geometry.hidden), vision.depth),
     });
-    if preset.is_quantized() {
+    if preset.is_packed {
+        qwen["quantization_config"] = packed_quantization();
+    } else if preset.is_quantized() {
         qwen["quantization_config"] = merged(quantization(plan), json!({"quant_method": "modelopt"}));
     }
     if matches!(preset.layout, Layout::Lightning { .. }) {
@@ -108,7 +110,7 @@ pub fn beside_weights(preset: &Preset, plan: &Plan) -> Vec<(&'static str, Vec<u8
     let tokenizer = json!({"tokenizer_class": class, "bos_token": null, "eos_token": "<|im_end|>", "unk_token": null});
     let files = [
         ("tokenizer_config.json", Some(tokenizer)),
-        ("hf_quant_config.json", preset.is_quantized().then(|| json!({"quantization": quantization(plan)}))),
+        ("hf_quant_config.json", preset.is_modelopt().then(|| json!({"quantization": quantization(plan)}))),
         (INDEX, (!matches!(preset.shards, Shards::Lone)).then(|| index(&plan.shards))),
     ];
     files.into_iter().filter_map(|(name, value)| Some((name, file(&value?)))).collect()
@@ -128,4 +130,17 @@ fn quantization(plan: &Plan) -> Value {
         Some((tensor.name.strip_suffix(".weight")?.to_string(), algorithm))
     };
     json!({"quant_algo": "MIXED_PRECISION", "quantized_layers": tensors(plan).filter_map(declared).collect::<Map<_, _>>()})
+}
+
+/// NVFP4 for the weights of every projection but DeltaNet's gates, as compressed-tensors declares it.
+fn packed_quantization() -> Value {
+    let weights = json!({
+        "num_bits": 4, "type": "float", "strategy": "tensor_group", "group_size": NVFP4_BLOCK, "symmetric": true,
+    });
+    json!({
+        "quant_method": "compressed-tensors",
+        "format": "nvfp4-pack-quantized",
+        "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}},
+        "ignore": ["re:visual.*", "re:.*in_proj_[ab]$"],
+    })
 }

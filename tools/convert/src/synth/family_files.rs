@@ -37,6 +37,10 @@ pub fn files(preset: &Preset, vocabulary: &Vocabulary) -> Vec<(&'static str, Vec
             ("joint_head_config.json", file(&hunch_checkpoint::joint::config(head))),
             placeholder("joint_schema_model.py"),
         ],
+        Layout::Decider { numbered, temperature } => vec![
+            ("decision_config.json", file(&decider_decision(temperature, &vocabulary.codes))),
+            ("joint_config.json", file(&hunch_checkpoint::joint_config(numbered))),
+        ],
         Layout::Tern(_) | Layout::Chat => Vec::new(),
     }
 }
@@ -69,6 +73,19 @@ pub fn decision(attention: AttentionMode, header: bool, codes: &[(String, u32)])
         });
     }
     decision
+}
+
+fn decider_decision(temperature: f64, codes: &[(String, u32)]) -> Value {
+    let (codes, tokens): (Vec<String>, Vec<u32>) = codes.iter().cloned().unzip();
+    json!({
+        "format_version": 2,
+        "codes": codes,
+        "token_ids": tokens,
+        "temperature": temperature,
+        "attention_mode": AttentionMode::Full.name(),
+        "pooling": "last",
+        "max_pixels": 1_638_400,
+    })
 }
 
 fn serving(two_way: bool, labels: &[(String, u32)]) -> Value {

@@ -29,10 +29,13 @@ impl Plan {
         let vision = preset.vision.map(tower).unwrap_or_default();
         let prefix = format!("{wrapper}{}", if vision.is_empty() { "" } else { "language_model." });
         let mut text = recipe.backbone(&prefix, first_token);
+        if preset.is_packed {
+            text = text.into_iter().map(Planned::packed).collect();
+        }
 
         match preset.layout {
-            // The quantized release is laid out as a text generator, with the readout copied into an LM head.
-            Layout::D3 { .. } if preset.is_quantized() => {
+            // Enntity's release is laid out as a text generator, with the readout copied into an LM head.
+            Layout::D3 { .. } if preset.is_modelopt() => {
                 let matrix = Matrix { format: Format::Bf16, ..readout.clone() };
                 text.push(Planned::scattered(
                     "lm_head.weight".into(),
@@ -67,6 +70,10 @@ impl Plan {
         };
         let head_tensors = match preset.layout {
             Layout::D3 { .. } => vec![Planned::drawn("weight".into(), &[readout.rows, hidden], readout)],
+            Layout::Decider { .. } => {
+                let shape = [readout.rows, hidden];
+                vec![Planned::drawn("weight".into(), &shape, Matrix { format: Format::Bf16, ..readout })]
+            }
             Layout::Clef(sizes) => joint::head(sizes, "", Format::Bf16, seed),
             Layout::Tern(sizes) => joint::head(sizes, "pooler.head.", Format::F32, seed),
             _ => Vec::new(),

@@ -100,6 +100,9 @@ fn the_plans_have_the_published_counts_of_parameters_and_files() {
         ("d3-edge", 594_582_720, 1),
         ("intern-decision-4b", 4_539_265_536, 4),
         ("h2o-lightning-4b", 4_659_865_088, 1),
+        ("pplx-decider-v1.2", 52_170_660_320 / 2 + 255 * 5120, 11),
+        ("pplx-decider-flash-v1.3", 9_078_531_072 / 2 + 255 * 2560, 2),
+        ("clef", 27_356_728_560 + 128_056_324, 12),
         ("clef-flash", 9_409_813_744 + 121_762_820, 4),
         ("tern-35b-a3b", 34_660_610_688 + 109_175_812, 27),
         ("smollm2-1.7b-instruct", 1_711_376_384, 1),
@@ -114,6 +117,10 @@ fn the_plans_have_the_published_counts_of_parameters_and_files() {
     let wide = tensors("intern-decision-4b").filter(|tensor| tensor.dtype == hunch_checkpoint::Dtype::F32);
     assert_eq!(wide.map(|tensor| tensor.elements()).sum::<usize>(), 3840);
     assert_eq!(tensors("tern-35b-a3b").count(), 693 + 122);
+    let packed = || tensors("d3-ultra-nvfp4-vllm-sr");
+    assert_eq!(packed().filter(|tensor| tensor.name.ends_with(".weight_packed")).count(), 400);
+    let gigabytes = packed().map(|tensor| tensor.bytes()).sum::<usize>() as f64 / 1e9;
+    assert_eq!(format!("{gigabytes:.1}"), "17.2");
 }
 
 #[test]

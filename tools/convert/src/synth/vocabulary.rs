@@ -54,7 +54,7 @@ impl Vocabulary {
     }
 }
 
-/// Adds the family's own tokens and those of an image, and gives Clef the split pattern that its own file has.
+/// Adds the family's own tokens and those of an image, and gives Clef and pplx-decider the split pattern of their files.
 fn read(bytes: Vec<u8>, preset: &Preset) -> Result<(Vec<u8>, Tokenizer)> {
     let facts = preset.layout.family().facts();
     let text = hunch_checkpoint::text::decode(&bytes)?;
@@ -62,11 +62,11 @@ fn read(bytes: Vec<u8>, preset: &Preset) -> Result<(Vec<u8>, Tokenizer)> {
     let tokenizer = Tokenizer::from_json(file.clone(), Pipeline::of(facts))?;
     let needed = facts.own_tokens.iter().chain(IMAGE_TOKENS.iter().filter(|_| preset.vision.is_some()));
     let missing: Vec<_> = needed.filter(|token| tokenizer.added_token(token).is_none()).collect();
-    let is_clef = matches!(preset.layout, Layout::Clef(_));
-    if missing.is_empty() && !is_clef {
+    let splits_as_qwen2 = matches!(preset.layout, Layout::Clef(_) | Layout::Decider { .. });
+    if missing.is_empty() && !splits_as_qwen2 {
         return Ok((text.into_bytes(), tokenizer));
     }
-    if is_clef {
+    if splits_as_qwen2 {
         Pipeline::D3.apply(&mut file);
     }
     let present = file["added_tokens"].as_array().into_iter().flatten().cloned();
