@@ -11,7 +11,7 @@ source tools/deploy/setup.sh
 source tests/tools.sh
 
 # `build` leaves the binary that the steps in Python use.
-all_steps=(format build tests cubins no_std clippy doc fuzz links clients scripts aarch64 oracle readme tutorial load)
+all_steps=(format build tests cubins wheel no_std clippy doc fuzz links clients scripts aarch64 oracle readme tutorial load)
 # It keeps one core busy for minutes, so a whole run starts it after `build`, and only waits for it in its turn.
 early_step=oracle
 
@@ -34,12 +34,19 @@ step_build() {
 }
 
 step_scripts() {
-    local python shell_files python_files typed_files web_files
+    local python actionlint shell_files python_files typed_files web_files
     python=$(tests/oracle/setup.sh)
     mapfile -t shell_files < <(source_files '*.sh')
     mapfile -t python_files < <(source_files '*.py')
     mapfile -t typed_files < <(source_files '*.py' | grep -vE '/(test_[^/]*|conftest)\.py$')
     "$python/bin/shellcheck" --external-sources .ci/run "${shell_files[@]}"
+    actionlint=$(actionlint_binary)
+    if [[ -n $actionlint ]]; then
+        "$actionlint" -shellcheck "$python/bin/shellcheck" .github/workflows/*.yml
+    else
+        echo "skipped: the check of the workflows needs actionlint or micromamba" >&2
+        [[ ${CI:-} != true ]]
+    fi
     "$python/bin/ruff" check "${python_files[@]}"
     "$python/bin/ruff" format --check "${python_files[@]}"
     "$python/bin/python" -m mypy "${typed_files[@]}"
@@ -98,6 +105,12 @@ step_tests() {
 
 step_cubins() {
     run_pytest tests/test_cubins.py tests/test_build.py
+}
+
+step_wheel() {
+    local packages
+    packages=$(test_packages "$deploy_dir/wheel-tools.txt")
+    PYTHONPATH=$packages run_pytest tests/release
 }
 
 step_oracle() {

@@ -14,19 +14,11 @@ libclang() {
     echo "$dir/lib"
 }
 
-# pinned_dir NAME FILE: the folder for what that file pins.
-pinned_dir() {
-    echo "$(toolchain_dir)/$1-$(sha256sum <"$2" | cut -c 1-12)"
-}
-
-# Prints a folder for PYTHONPATH. The oracle's environment gives the interpreter and pytest.
+# test_packages [PINS]: prints a folder for PYTHONPATH. The oracle's environment gives the interpreter and pytest.
 test_packages() {
-    local dir python pins=$repository_dir/tests/requirements.txt
+    local python
     python=$("$repository_dir/tests/oracle/setup.sh")/bin/python
-    dir=$(pinned_dir "pip-$("$python" -c 'import sys; print(sys.implementation.cache_tag)')" "$pins")
-    install_once "$dir" "$python" -m pip install --quiet --no-compile --disable-pip-version-check \
-        --root-user-action ignore --no-deps --ignore-requires-python --target "done" --requirement "$pins" >&2
-    echo "$dir"
+    pinned_packages "$python" "${1:-$repository_dir/tests/requirements.txt}"
 }
 
 # Other versions lay some lines out differently.
@@ -37,6 +29,18 @@ clang_format_binary() {
     install_once "$dir" "$python" -m pip install --quiet --no-compile --disable-pip-version-check \
         --root-user-action ignore --only-binary :all: --target "done" "clang-format==$version" >&2
     echo "$dir/clang_format/data/bin/clang-format"
+}
+
+# Prints nothing on a machine that has neither actionlint nor micromamba.
+actionlint_binary() {
+    local dir version=1.7.12
+    if command -v micromamba >/dev/null; then
+        dir=$(toolchain_dir)/actionlint-$version
+        install_once "$dir" conda_create --no-deps "actionlint=$version"
+        echo "$dir/bin/actionlint"
+    else
+        command -v actionlint || true
+    fi
 }
 
 # Puts Node 20 or later on the PATH, and links tests/clients/node_modules to the pinned packages.

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by start.sh, bench.sh, release.sh and tests/run.sh. Nothing here needs root.
+# Sourced by start.sh, bench.sh, tests/run.sh and the scripts beside it. Nothing here needs root.
 
 deploy_dir=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 repository_dir=${deploy_dir%/tools/deploy}
@@ -8,6 +8,10 @@ repository_dir=${deploy_dir%/tools/deploy}
 die() {
     printf 'error: %s\n%s\n' "$1" "$2" >&2
     exit 1
+}
+
+package_version() {
+    sed -n 's/^version = "\(.*\)"/\1/p' "$repository_dir/Cargo.toml"
 }
 
 # shellcheck source=tools/deploy/machine.sh

@@ -147,6 +147,20 @@ wheel_url() {
     esac
 }
 
+# pinned_dir NAME FILE: the folder for what that file pins.
+pinned_dir() {
+    echo "$(toolchain_dir)/$1-$(sha256sum <"$2" | cut -c 1-12)"
+}
+
+# pinned_packages PYTHON PINS: installs just what that file of requirements lists, and prints a folder for PYTHONPATH.
+pinned_packages() {
+    local dir
+    dir=$(pinned_dir "pip-$("$1" -c 'import sys; print(sys.implementation.cache_tag)')" "$2")
+    install_once "$dir" "$1" -m pip install --quiet --no-compile --disable-pip-version-check \
+        --root-user-action ignore --no-deps --ignore-requires-python --target "done" --requirement "$2" >&2
+    echo "$dir"
+}
+
 conda_create() {
     micromamba create --yes --quiet --prefix "$PWD/done" --override-channels --channel conda-forge "$@" >&2
 }
