@@ -1,4 +1,4 @@
-"""Reads the cubins inside the binary. No card has run Blackwell's, so this vouches for their machine code."""
+"""Reads the cubins inside the binary. No card has run Ampere's, Ada's or Blackwell's, so this vouches for them."""
 
 import functools
 import os
@@ -11,6 +11,8 @@ import pytest
 
 TOOLS = Path(sysconfig.get_path("purelib")) / "nvidia/cu13/bin"
 PARAMS = (Path(__file__).parent.parent / "kernels-ptx/params.h").read_text()
+CARDS = (Path(__file__).parent.parent / "kernels-ptx/cards.txt").read_text()
+TARGETS = [row.split()[1] for row in CARDS.splitlines() if not row.startswith("#")]
 SM12X = ["sm_121a", "sm_120f"]
 GEMMS = [f"{kind}_{features}" for kind in ("w4a4", "w4a8", "w8a8", "bf16") for features in (128, 256)]
 
@@ -53,7 +55,7 @@ def loops(code):
             yield [opcode for address, opcode, _ in code if start <= address <= at and opcode != "NOP"]
 
 
-@pytest.mark.parametrize("target", [*SM12X, "sm_100f", "sm_80", "sm_89"])
+@pytest.mark.parametrize("target", [target for target in TARGETS if target != "sm_90a"])
 def test_nothing_spills_calls_the_driver_or_has_static_shared_memory(images, target):
     cubins = list(images.glob(f"*.{target}.cubin"))
     assert len(cubins) >= 9
@@ -68,6 +70,12 @@ def test_nothing_spills_calls_the_driver_or_has_static_shared_memory(images, tar
             assert (stack, local) == ("0", "0") and int(shared) <= 1024, f"{name} for {target}"
 
 
+@pytest.mark.parametrize("target", ["sm_80", "sm_89"])
+def test_ampere_and_ada_have_a_cubin_of_every_portable_source(images, target):
+    sources = (Path(__file__).parent.parent / "kernels-ptx/portable").glob("*.cu")
+    assert {cubin.name.split(".")[0] for cubin in images.glob(f"*.{target}.cubin")} == {path.stem for path in sources}
+
+
 @pytest.mark.parametrize(("file", "least_mmas"), [("attention", 40), ("delta_scan", 40), ("tower_attention", 24)])
 def test_hoppers_mixers_issue_their_mmas_in_batches(images, file, least_mmas):
     for code in disassemble(images / f"sm90_{file}.sm_90a.cubin").values():
@@ -80,7 +88,7 @@ def test_hoppers_own_kernels_do_not_spill(images):
     assert len(stacks) >= 3 * 18 + 8 and set(stacks) == {"0"}
 
 
-def test_every_launch_on_sm12x_fits_its_shared_memory():
+def test_every_launch_on_ampere_ada_and_sm12x_fits_its_shared_memory():
     sizes = dict(re.findall(r"(\w+)_SHARED_BYTES = (\d+)", PARAMS))
     assert {"SM121_GEMM", "GEMM", "ATTENTION", "DELTA_SCAN"} <= sizes.keys()
     assert all(int(size) <= 101_376 for name, size in sizes.items() if not name.startswith(("SM90", "SM100")))

@@ -61,7 +61,8 @@ struct LaunchConfig {
     unsigned attribute_count;
 };
 
-size_t shared_limit() { return card.major == 12 ? 101376 : 232448; }
+// An A100 has more than the other Ampere cards, and is held to their limit, since it runs the same kernels.
+size_t shared_limit() { return card.major == 8 || card.major == 12 ? 101376 : 232448; }
 size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
 
 }  // namespace
@@ -175,6 +176,8 @@ int cuLaunchKernelEx(const LaunchConfig* config, machine::Kernel kernel, void** 
     if (!config->grid[0] || !config->grid[1] || config->grid[1] > 65535 || config->shared_bytes > shared_limit()) {
         return INVALID_VALUE;
     }
+    // Clusters and programmatic dependent launch came with Hopper.
+    if (card.major < 9 && config->attribute_count > 0) return NOT_SUPPORTED;
     // The card fails for good once the file that EMULATED_FAILURE names exists.
     const char* const failure = getenv("EMULATED_FAILURE");
     if (failure && access(failure, F_OK) == 0) return sticky_error = LAUNCH_FAILED, SUCCESS;

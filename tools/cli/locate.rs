@@ -1,6 +1,7 @@
 //! From `--model` to a folder: the choice of a default, and the remedy for damaged files.
 
 use crate::flags::{ModelArgs, Verify};
+use crate::room::GpuRoom;
 use anyhow::{Result, anyhow};
 use hunch_checkpoint::catalogue::{self, Entry};
 use hunch_checkpoint::verify::hashes::SUMS;
@@ -21,17 +22,17 @@ pub fn at_hand(args: &ModelArgs) -> Option<Located> {
 
 /// Finds the model, and downloads what `mode` says. Verify the result before trusting it.
 ///
-/// If none is named, `gpu_capacity_bytes` chooses the default. `family` is the one that the user named.
+/// If none is named, `gpu` chooses the default. `family` is the one that the user named.
 pub fn obtain(
     args: &ModelArgs,
     family: Option<FamilyName>,
-    gpu_capacity_bytes: impl FnOnce() -> Result<Option<u64>>,
+    gpu: impl FnOnce() -> Result<Option<GpuRoom>>,
     mode: Mode,
 ) -> Result<Located> {
     let store = Store { takes_any_prompt: family.is_some(), ..args.cache.store(mode) };
     let found = match &args.model {
         Some(model) => store.find(model)?,
-        None => find_default(store, gpu_capacity_bytes()?).map_err(hunch_hub::explain_refusal)?,
+        None => find_default(store, gpu()?).map_err(hunch_hub::explain_refusal)?,
     };
     Ok(located(args, found))
 }
@@ -49,14 +50,27 @@ fn located(args: &ModelArgs, found: Found) -> Located {
     }
 }
 
-fn find_default(store: Store, gpu_capacity_bytes: Option<u64>) -> Result<Found> {
-    let default = catalogue::default_for(gpu_capacity_bytes);
-    match gpu_capacity_bytes {
-        Some(bytes) => eprintln!("no model named: taking {} for a GPU with {} GB", default.name, bytes / 1_000_000_000),
-        None => eprintln!("no model named: taking {} for the CPU", default.name),
+/// The catalogue's default for a card of that size or, if that one's plan does not fit, the default of any machine.
+fn choose_default(gpu: Option<&GpuRoom>) -> Result<&'static Entry> {
+    let small = catalogue::default_for(None);
+    let Some(gpu) = gpu else {
+        eprintln!("no model named: taking {} for the CPU", small.name);
+        return Ok(small);
+    };
+    let by_size = catalogue::default_for(Some(gpu.capacity_bytes));
+    let card = format!("a GPU with {} GB", gpu.capacity_bytes / 1_000_000_000);
+    if by_size == small || gpu.holds(by_size.name)? {
+        eprintln!("no model named: taking {} for {card}", by_size.name);
+        return Ok(by_size);
     }
+    eprintln!("no model named: taking {} for {card}, where {} does not fit at this context", small.name, by_size.name);
+    Ok(small)
+}
+
+fn find_default(store: Store, gpu: Option<GpuRoom>) -> Result<Found> {
+    let default = choose_default(gpu.as_ref())?;
     match store.find_entry(default) {
-        Err(error) if hunch_hub::is_refusal(&error) && gpu_capacity_bytes.is_none() && !machine_has_gpu() => {
+        Err(error) if hunch_hub::is_refusal(&error) && gpu.is_none() && !machine_has_gpu() => {
             let Entry { name, description, .. } = catalogue::STAND_IN;
             eprintln!("warning: {error:#}.\nwarning: taking {name} instead: {description}.");
             store.find_entry(&catalogue::STAND_IN)

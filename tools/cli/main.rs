@@ -18,6 +18,7 @@ mod flags_page;
 mod locate;
 mod measure;
 mod remedy;
+mod room;
 mod service;
 mod signals;
 mod start;

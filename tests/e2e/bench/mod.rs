@@ -239,5 +239,7 @@ fn on_a_spark_the_script_times_both_precisions() {
     assert_eq!(runs("12.1", &["--precision=w4a8"]), "/ bench --precision=w4a8\n");
     assert_eq!(runs("12.1", &["--device", "cpu"]), "/ bench --device cpu\n");
     assert_eq!(runs("12.1", &["--check", "r.json"]), "/ bench --check r.json\n");
-    assert_eq!(runs("9.0", &[]), "/ bench\n");
+    for capability in ["8.0", "8.6", "8.9", "9.0"] {
+        assert_eq!(runs(capability, &[]), "/ bench\n");
+    }
 }

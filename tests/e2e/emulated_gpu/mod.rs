@@ -1,5 +1,6 @@
 //! The CUDA back end behind the stand-in driver of tests/emulator, which runs the kernels' sources on the CPU.
 
+mod ampere_and_ada;
 mod bench;
 mod library;
 
@@ -16,6 +17,8 @@ use std::sync::LazyLock;
 const H100: &str = "NVIDIA H100,9,0,3,0,8000000000,13000";
 const FULL_H100: &str = "NVIDIA H100,9,0,132,0,1000000,13000";
 const SPARK_WITH_A_FULL_PAGE_CACHE: &str = "NVIDIA GB10,12,1,48,1,1000000,13000";
+const ADA: &str = "NVIDIA RTX 4080,8,9,3,0,8000000000,13000";
+const AMPERE: &str = "NVIDIA A10,8,6,3,0,8000000000,13000";
 const B200: &str = "NVIDIA B200,10,0,3,0,8000000000,13000";
 
 const REQUEST: &str = r#"{"state": "The parcel came late.", "questions": {
@@ -138,31 +141,21 @@ fn a_spark_is_budgeted_by_available_memory_and_reads_requantized_mapped_weights_
 /// beside the check.
 #[test]
 fn the_least_budget_that_a_refusal_names_serves_the_requantized_model_of_the_cpu_until_the_card_fails() {
-    if !is_built_for("sm_90a") {
+    if !is_built_for("sm_89") {
         return;
     }
     let model = tiny_model("d3-ultra-nvfp4");
     let serve = |card: &str, budget: &str| {
         let mut command = on(card);
-        command.args([
-            "serve",
-            "--port",
-            "0",
-            "--kernels",
-            "portable",
-            "--requantize",
-            "nvfp4",
-            "--max-context",
-            "150000",
-        ]);
+        command.args(["serve", "--port", "0", "--requantize", "nvfp4", "--max-context", "150000"]);
         command.args(["--kernel-check-seconds", "600", "--memory-budget", budget, "--model"]).arg(model.path());
         command
     };
-    let refusal = fails(&mut serve(H100, "720MiB"));
+    let refusal = fails(&mut serve(ADA, "720MiB"));
     let least =
         refusal.split_once("  --memory-budget ").and_then(|(_, rest)| rest.split_once("MiB")).expect(&refusal).0;
     let least_bytes = least.parse::<u64>().unwrap() << 20;
-    let card = format!("NVIDIA H100,9,0,3,0,{},13000", least_bytes - (300 << 20));
+    let card = format!("NVIDIA RTX 4080,8,9,3,0,{},13000", least_bytes - (300 << 20));
     let failure = model.path().join("failure");
     let mut served = Served::listening(serve(&card, &format!("{least}MiB")).env("EMULATED_FAILURE", &failure));
     served.wait_until_ready();
@@ -173,6 +166,7 @@ fn the_least_budget_that_a_refusal_names_serves_the_requantized_model_of_the_cpu
         [bytes("budget"), bytes("total"), bytes("weight") + bytes("arena") + bytes("context")],
         [least_bytes; 3]
     );
+    assert!(info["kernels"] == "sm_89-portable" && info["precision"] == "exact", "{info}");
     assert!(info["requantize"] == "nvfp4" && info["memory"]["panel_rows"].as_u64() < Some(4608), "{info}");
 
     let logits = |served: &Served| {
@@ -260,10 +254,10 @@ fn the_warm_ups_fallback_is_checked_too() {
 
 #[test]
 fn a_joint_head_is_checked_before_its_model_loads() {
-    if is_built_for("sm_90a") {
-        let (asked, mut command) = (Asked::new("clef-flash"), on(H100));
+    if is_built_for("sm_80") {
+        let (asked, mut command) = (Asked::new("clef-flash"), on(AMPERE));
         command.env("EMULATED_FAULT", "wrong:joint_score");
-        let error = fails(&mut asked.by(command, &["--kernels", "portable", "--kernel-check-seconds", "600"]));
+        let error = fails(&mut asked.by(command, &["--kernel-check-seconds", "600"]));
         assert!(error.contains("FAILED JointLogits") && error.contains("cannot be trusted"), "{error}");
     }
 }

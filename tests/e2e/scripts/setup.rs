@@ -175,6 +175,19 @@ fn each_kind_of_card_gets_its_kernels_and_an_old_one_a_warning() {
 }
 
 #[test]
+fn an_ampere_or_ada_card_gets_its_kernels_with_no_warning() {
+    for (capability, name, target) in [
+        ("8.0", "NVIDIA A100-SXM4-40GB", "sm_80"),
+        ("8.6", "NVIDIA GeForce RTX 3060", "sm_80"),
+        ("8.9", "NVIDIA L4", "sm_89"),
+    ] {
+        let machine = Machine::with_cards("x86_64", &format!("{capability}, 580.65.06, {name}"));
+        assert_has(&succeeds(machine.start().env("NVCC", "mine")), &[&format!("targets={target}\n")]);
+        assert_eq!(notes(machine.start().env("NVCC", "mine")), format!("found {name}, driver 580.65.06\n"));
+    }
+}
+
+#[test]
 fn what_only_the_owner_can_mend_stops_the_script_before_any_download() {
     type Spoil = fn(&Machine);
     let cases: [(Spoil, &[&str]); 10] = [

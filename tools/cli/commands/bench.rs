@@ -2,14 +2,16 @@
 
 use crate::flags::{ShapeArgs, TableArgs};
 use crate::measure::{self, Measured};
+use crate::room::{self, GpuRoom};
 use crate::{signals, start, target};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
 use hunch_convert::synth;
 use hunch_eval::bench::{self, DEFAULT_SWEEP, Size, SweepRows};
 use hunch_eval::client::Target;
 use hunch_eval::receipt::{Destination, WorkloadKind};
 use hunch_eval::{Workload, check};
+use hunch_runtime::Options;
 use hunch_runtime::internal::Hardware;
 use std::path::{Path, PathBuf};
 
@@ -86,11 +88,9 @@ impl Args {
         let scratch = (self.synthetic && model.model.is_none()).then(tempfile::tempdir).transpose();
         let scratch = scratch.context("cannot make a folder for the random weights. Check TMPDIR")?;
         if let Some(scratch) = &scratch {
-            ensure!(
-                self.tiny || Hardware::choose(&options)?.is_gpu(),
-                "without a GPU the full-size model would take days over these prompts.\nAdd --tiny, or give --model a \
-                 folder from `hunch synth`."
-            );
+            if !self.tiny {
+                ensure_room_for_random_weights(&options)?;
+            }
             model.model = Some(synthesize(scratch.path(), self.tiny)?);
         }
         let engine = start::engine(&model, options)?;
@@ -99,8 +99,19 @@ impl Args {
     }
 }
 
+/// The model whose format the random weights have.
+const LIKE: &str = "d3-ultra-nvfp4";
+
+/// Spares writing 23 GB that could not be run.
+fn ensure_room_for_random_weights(options: &Options) -> Result<()> {
+    let gpu = GpuRoom::of(Hardware::choose(options)?, room::context_of(options))?.context(
+        "without a GPU the full-size model would take days over these prompts.\nAdd --tiny, or give --model a folder \
+         from `hunch synth`.",
+    )?;
+    gpu.ensure_holds(LIKE, "Lower --max-context, or give --model a folder from `hunch synth --like d3-lite`.")
+}
+
 fn synthesize(scratch: &Path, is_tiny: bool) -> Result<PathBuf> {
-    const LIKE: &str = "d3-ultra-nvfp4";
     // A folder is served under its own name.
     let dir = scratch.join(format!("{}-{LIKE}", if is_tiny { "tiny" } else { "random" }));
     eprintln!("writing random weights to {}", dir.display());

@@ -2,6 +2,7 @@
 
 use crate::flags::{DeviceArgs, ModelArgs, hide, parse_family};
 use crate::locate::{self, Located};
+use crate::room::GpuRoom;
 use anyhow::Result;
 use hunch_core::family::FamilyName;
 use hunch_hub::Mode;
@@ -23,7 +24,8 @@ pub struct Args {
 
 impl Args {
     pub fn obtain(&self, mode: Mode) -> Result<Located> {
-        locate::obtain(&self.model, self.family, || Hardware::choose(&self.device.options())?.capacity_bytes(), mode)
+        let gpu = || GpuRoom::of(Hardware::choose(&self.device.options())?, None);
+        locate::obtain(&self.model, self.family, gpu, mode)
     }
 }
 

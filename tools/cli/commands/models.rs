@@ -1,15 +1,13 @@
 //! `hunch models`: the catalogue, which of its models would fit this machine, and what is in the cache.
 
 use crate::flags::{CacheArgs, DeviceArgs, hide};
-use crate::remedy;
+use crate::{remedy, room};
 use anyhow::Result;
-use hunch_checkpoint::catalogue::{ENTRIES, Entry, Files};
-use hunch_checkpoint::random::outline;
-use hunch_core::family::Limits;
+use hunch_checkpoint::catalogue::{ENTRIES, Files};
 use hunch_eval::table::Column::{Numbers, Words};
 use hunch_eval::table::Table;
 use hunch_hub::{DecimalBytes, Item, Kind, Mode};
-use hunch_runtime::internal::{Demand, Fit, Hardware, Machine, Need};
+use hunch_runtime::internal::{Fit, Hardware, Machine, Need};
 use std::num::NonZeroUsize;
 use std::path::Path;
 
@@ -44,7 +42,7 @@ pub fn run(args: Args) -> Result<()> {
             format!("{} [{note}]", accuracy.figure)
         });
         let (memory, fits) = match &machine {
-            Some(machine) => need(machine, entry, args.max_context).map(cells)?,
+            Some(machine) => room::need(machine, entry.name, args.max_context.map(NonZeroUsize::get)).map(cells)?,
             None => ("?".into(), "?".into()),
         };
         let here = if args.cache.store(Mode::Look).find_entry(entry).is_ok() { "yes" } else { "no" };
@@ -107,12 +105,6 @@ fn cache_table(root: &Path, items: &[Item]) -> String {
     let row = |item: &Item| vec![item.name.clone(), DecimalBytes(item.bytes).to_string(), item.remark().into()];
     let columns = [Words("NAME"), Numbers("ON DISK"), Words("WHAT")];
     Table::new(columns, items.iter().map(row).collect()).titled(&title).to_string()
-}
-
-fn need(machine: &Machine, entry: &Entry, max_context: Option<NonZeroUsize>) -> Result<Need> {
-    let (model, family) = outline(entry.name)?;
-    let limits = Limits::new(&family, max_context.map(|tokens| tokens.get().min(family.context_tokens)))?;
-    machine.need(Demand::new(&model, limits))
 }
 
 fn cells(Need { bytes, fit }: Need) -> (String, String) {

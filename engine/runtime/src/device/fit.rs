@@ -55,6 +55,15 @@ impl Machine {
         })
     }
 
+    /// What is free on the GPU, or the budget if that is less; `None` for the CPU.
+    pub fn gpu_capacity_bytes(&self) -> Option<u64> {
+        match &self.hardware {
+            Hardware::Cpu(_) => None,
+            #[cfg(feature = "cuda")]
+            Hardware::Gpu(gpu) => self.free_bytes.into_iter().chain(gpu.budget_bytes).min(),
+        }
+    }
+
     /// Plans or estimates a model here.
     pub fn need(&self, demand: Demand) -> Result<Need> {
         match &self.hardware {

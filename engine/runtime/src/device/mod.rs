@@ -77,15 +77,6 @@ impl Hardware {
         }
     }
 
-    /// What is free on the GPU, or the budget if that is less. It opens the card.
-    pub fn capacity_bytes(&self) -> Result<Option<u64>> {
-        match self {
-            Self::Cpu(_) => Ok(None),
-            #[cfg(feature = "cuda")]
-            Self::Gpu(gpu) => Ok(Some(gpu.card.open()?.free_bytes()?.min(gpu.budget_bytes.unwrap_or(u64::MAX)))),
-        }
-    }
-
     /// What would in fact run the model, and the slower way on the same device that is left if that fails a check.
     pub(crate) fn rungs(&self, stored: &Model) -> (Self, Option<Self>) {
         match self {

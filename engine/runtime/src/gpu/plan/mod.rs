@@ -134,4 +134,6 @@ impl Gpu {
 }
 
 #[cfg(test)]
+mod small_cards;
+#[cfg(test)]
 mod tests;
