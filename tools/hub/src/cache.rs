@@ -125,7 +125,7 @@ impl<'a> Cache<'a> {
     fn ask_hub(&self, revision: &str) -> Result<(String, Contents)> {
         let hub = Hub::from_environment()?;
         let commit = if name::is_commit(revision) { revision.into() } else { hub.commit(self.repository, revision)? };
-        // A list that an earlier release kept may lack files and signs, so the hub's is read too. The kept hashes stand.
+        // A list that an earlier release kept may lack files and signs, so the hub's is read too. Kept hashes stand.
         let mut contents = hub.contents(self.repository, &commit)?;
         contents.files.extend(self.held_listing(&commit).unwrap_or_default().files);
         if !self.takes_any_prompt && self.needed.is_empty() {

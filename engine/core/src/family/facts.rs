@@ -97,7 +97,7 @@ pub struct Facts {
     pub name: &'static str,
     /// The function that writes the prompt.
     pub(super) blocks: WriteBlocks,
-    /// The text of the system turn.
+    /// The text of the system turn, unless the checkpoint's template has its own.
     pub(super) system: &'static str,
     /// The prompt's longer fixed texts, other than d3's. A generated vocabulary covers them.
     pub texts: &'static [&'static str],
