@@ -13,7 +13,9 @@ REQUESTS = [samples.TICKET, samples.SINGLE, samples.LONG]
 
 def logits_of(probabilities):
     """Every question's log-probabilities less their mean, side by side."""
-    logarithms = [torch.tensor(question, dtype=torch.float64).log() for request in probabilities for question in request]
+    logarithms = [
+        torch.tensor(question, dtype=torch.float64).log() for request in probabilities for question in request
+    ]
     return torch.cat([each - each.mean() for each in logarithms])
 
 

@@ -14,7 +14,9 @@ from types import SimpleNamespace
 import pytest
 import samples
 import torch
+import vision
 from families import FAMILIES
+from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_resize
 
 PEERS = Path(__file__).resolve().parents[2] / "tools/scripts"
 SMALL = {"vocab_size": 50, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 4}
@@ -179,3 +181,17 @@ def test_the_image_peers_have_the_real_tower_and_run_at_toy_size(h100, monkeypat
     summed, whole = peers.measure(["libraries", "transformers"], tower, geometry, 5, "cpu")
     assert summed["sum_ms"] > summed["cublas"]["median_ms"] > 0
     assert whole["rows"] == 11 and whole["median_ms"] > 0
+
+
+def test_the_decoding_baseline_resizes_as_hunch_does_and_times_both(hunch, tiny, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(PEERS)
+    decode = importlib.import_module("decode")
+    assert smart_resize(decode.HEIGHT, decode.WIDTH, 32, vision.LEAST_PIXELS, vision.MOST_PIXELS) == decode.RESIZED
+
+    monkeypatch.setattr(decode, "WIDTH", 320)
+    monkeypatch.setattr(decode, "HEIGHT", 240)
+    flags = [tiny("d3-edge"), "--hunch", hunch, "--repeats", "1", "--out", tmp_path / "decode.json"]
+    monkeypatch.setattr(sys, "argv", ["", *map(str, flags)])
+    decode.main()
+    report = json.loads((tmp_path / "decode.json").read_text())
+    assert report["hunch_ms"] > 0 and report["peer_ms"] > 0

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from runs import Facts, Run, latency
-from serving import NO_REUSE, Client, backend_ms
+from serving import NO_REUSE, Client, timing_ms
 from texts import encode
 from wire import Connection, Response, plainly
 
@@ -84,7 +84,7 @@ class Crowd:
                 await asyncio.sleep(int(response.headers["retry-after"]))
             else:
                 self.outcomes["delivered" if response.body == self.answer else "wrong"] += 1
-                self.delivered_ms += backend_ms(response.headers) / int(response.headers["x-hunch-merged"])
+                self.delivered_ms += timing_ms(response.headers, "backend") / int(response.headers["x-hunch-merged"])
                 return
 
     async def come(self, arrivals: list[float], seconds: float) -> None:

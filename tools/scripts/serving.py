@@ -18,8 +18,8 @@ TIMEOUT_SECONDS = 60
 NO_REUSE = {"X-Hunch-Reuse": "off"}
 
 
-def backend_ms(headers: Mapping[str, str]) -> float:
-    return float(re.findall(r"backend;dur=([\d.]+)", headers["server-timing"])[0])
+def timing_ms(headers: Mapping[str, str], phase: str) -> float:
+    return float(re.findall(rf"{phase};dur=([\d.]+)", headers["server-timing"])[0])
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Reply:
 
     @property
     def backend_ms(self) -> float:
-        return backend_ms(self.headers)
+        return timing_ms(self.headers, "backend")
 
     @property
     def pack(self) -> str | None:
