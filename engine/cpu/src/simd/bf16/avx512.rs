@@ -20,6 +20,7 @@ pub fn accumulate(operands: Operands, sums: &mut [[Lanes; BLOCK]]) {
 }
 
 #[target_feature(enable = "avx512f,avx512bf16")]
+#[expect(clippy::needless_range_loop, reason = "each index runs over registers and memory together")]
 fn accumulate_tiles<const N: usize>(
     Operands { weights, inputs, outputs, upcoming }: Operands,
     sums: &mut [[Lanes; BLOCK]],
