@@ -96,9 +96,10 @@ emulated=("${qemu[@]}" "$(binary_for "$other")")
 "${emulated[@]}" kernels --dump "$staging/other" >/dev/null
 diff -r "$staging/own" "$staging/other"
 "${emulated[@]}" synth --tiny --like d3-ultra-nvfp4 --out "$staging/model"
+# In `exact`, since the default precision depends on the processor's instructions.
 answer() {
-    "$@" ask --device cpu --model "$staging/model" <<<'{"state": "Late.", "questions": {"q": {"type": "noul", "instructions": "Late?"}}}' |
-        grep -oE '"noul": 0\.[0-9]{4}'
+    local request='{"state": "Late.", "questions": {"q": {"type": "noul", "instructions": "Late?"}}}'
+    "$@" ask --device cpu --precision exact --model "$staging/model" <<<"$request" | grep -oE '"noul": 0\.[0-9]{4}'
 }
 ours=$(answer "${native[@]}")
 theirs=$(answer "${emulated[@]}")
