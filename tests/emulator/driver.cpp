@@ -65,6 +65,12 @@ struct LaunchConfig {
 size_t shared_limit() { return card.major == 8 || card.major == 12 ? 101376 : 232448; }
 size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
 
+// A range whose registration was refused is never unregistered. Once it is unmapped, its addresses can come back.
+void add_allocation(char* start, size_t bytes) {
+    allocations.erase(allocations.lower_bound(start), allocations.lower_bound(start + bytes));
+    allocations[start] = bytes;
+}
+
 }  // namespace
 
 void machine::check_global(const void* at, size_t bytes) {
@@ -114,7 +120,7 @@ int cuMemAlloc_v2(char** address, size_t wanted) {
         static_cast<char*>(mmap(nullptr, pages + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     if (start == MAP_FAILED || mprotect(start + GUARD_BYTES, pages, PROT_READ | PROT_WRITE)) return OUT_OF_MEMORY;
     *address = start + GUARD_BYTES + pages - bytes;
-    allocations[*address] = bytes;
+    add_allocation(*address, bytes);
     allocated += bytes;
     return SUCCESS;
 }
@@ -130,7 +136,7 @@ int cuMemFree_v2(char* address) {
 
 // An integrated card refuses, as a Spark has been seen to, and reads the range all the same.
 int cuMemHostRegister_v2(char* start, size_t bytes, unsigned) {
-    allocations[start] = bytes;
+    add_allocation(start, bytes);
     return card.integrated ? NOT_SUPPORTED : SUCCESS;
 }
 int cuMemHostUnregister(char* start) { return allocations.erase(start) ? SUCCESS : INVALID_VALUE; }
