@@ -11,7 +11,7 @@ mod arm;
 mod avx512;
 
 use super::{LANES, Lanes, Simd};
-use hunch_core::formats::{from_bf16, to_bf16};
+use hunch_core::formats::to_bf16;
 use std::array::from_fn;
 
 /// Consecutive inputs that are stored together: a cache line of weights, and the depth of an AMX tile.
@@ -166,7 +166,10 @@ impl Bf16 {
             // SAFETY: the set is made only where its instructions were detected.
             #[cfg(target_arch = "aarch64")]
             Set::Arm => unsafe { arm::accumulate(operands, sums) },
-            Set::Plain => accumulate_plainly(operands, sums),
+            Set::Plain => Simd::available()[0].vectorize(
+                #[inline(always)]
+                || accumulate_plainly(operands, sums),
+            ),
         }
     }
 
@@ -176,16 +179,25 @@ impl Bf16 {
     }
 }
 
+#[inline(always)]
 fn accumulate_plainly(Operands { weights, inputs, outputs, .. }: Operands, sums: &mut [[Lanes; BLOCK]]) {
+    /// Outputs whose sums stay in registers together.
+    const GROUP: usize = 4;
     for (inputs, sums) in inputs.iter().zip(sums) {
-        for (output, sum) in sums[..outputs].iter_mut().enumerate() {
-            let [lines] = weights.of_outputs(output, inputs.len());
-            let weights = lines.as_flattened().as_chunks().0;
-            for (weights, pairs) in weights.iter().zip(inputs.as_flattened()) {
-                for (sum, pair) in sum.0.iter_mut().zip(&pairs.0) {
-                    *sum += pair_product(u32::from_le_bytes(*weights), pair.to_bits());
+        let groups = &mut sums.as_chunks_mut::<GROUP>().0[..outputs.div_ceil(GROUP)];
+        for (index, group) in groups.iter_mut().enumerate() {
+            let lines = weights.of_outputs::<GROUP>(index * GROUP, inputs.len());
+            let weights = lines.map(|lines| lines.as_flattened().as_chunks().0);
+            let mut held = *group;
+            for (at, pairs) in inputs.as_flattened().iter().enumerate() {
+                for (sum, weights) in held.iter_mut().zip(weights) {
+                    let weights = u32::from_le_bytes(weights[at]);
+                    for (sum, pair) in sum.0.iter_mut().zip(&pairs.0) {
+                        *sum += pair_product(weights, pair.to_bits());
+                    }
                 }
             }
+            *group = held;
         }
     }
 }
@@ -193,7 +205,9 @@ fn accumulate_plainly(Operands { weights, inputs, outputs, .. }: Operands, sums:
 /// The dot product of two pairs of BF16 values.
 #[inline(always)]
 fn pair_product(left: u32, right: u32) -> f32 {
-    from_bf16(left as u16) * from_bf16(right as u16) + from_bf16((left >> 16) as u16) * from_bf16((right >> 16) as u16)
+    let low = |pair: u32| f32::from_bits(pair << 16);
+    let high = |pair: u32| f32::from_bits(pair & 0xFFFF_0000);
+    low(left) * low(right) + high(left) * high(right)
 }
 
 /// Whether `accumulate` gives the exact products for every count of tiles, and for a whole block and a ragged one.
