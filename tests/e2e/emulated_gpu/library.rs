@@ -2,7 +2,7 @@
 
 use super::{DRIVER, SPARK_WITH_A_FULL_PAGE_CACHE, is_built_for};
 use crate::common::{succeeds, tiny_model};
-use hunch_runtime::{Answer, Device, Engine, Event, Options, Request};
+use hunch_runtime::{Answer, Device, Engine, Event, Options, Precision, Request};
 use std::process::Command;
 use std::sync::{Arc, mpsc};
 
@@ -27,16 +27,17 @@ fn load_and_ask() {
     let mut options = Options::default();
     options.max_context = Some(1024);
     options.on_event = Some(Arc::new(move |event| send.send(event.clone()).unwrap()));
-    let yes_on = |device| {
+    let yes_on = |device, precision| {
         let mut options = options.clone();
         options.device = device;
+        options.precision = precision;
         let answers =
             Engine::load(&model, options).unwrap().decide(&Request::new("Late.").noul("q", "Is it?")).unwrap();
         let Answer::Noul { yes } = answers["q"] else { panic!("{answers:?}") };
         yes
     };
-    let gpu = yes_on(Device::Auto);
-    let cpu = yes_on(Device::Cpu);
+    let gpu = yes_on(Device::Auto, None);
+    let cpu = yes_on(Device::Cpu, Some(Precision::Exact));
     // The GPU rounds to BF16 between operations, so equal answers would mean that it was not used.
     assert!(gpu != cpu && (gpu - cpu).abs() < 0.02, "{gpu}, {cpu}");
 

@@ -39,6 +39,13 @@ fn on(card: &str) -> Command {
     command
 }
 
+/// The CPU in FP32, which is not its default on every processor.
+fn reference() -> Command {
+    let mut command = hunch();
+    command.env("HUNCH_PRECISION", "exact");
+    command
+}
+
 /// Without the target's kernels the test is skipped, which in CI is a failure.
 fn is_built_for(target: &str) -> bool {
     let built = succeeds(hunch().arg("kernels")).contains(target);
@@ -60,6 +67,8 @@ impl Asked {
 
     fn by(&self, mut command: Command, flags: &[&str]) -> Command {
         let dir = self.0.path();
+        // The emulator takes seconds to clear the default pool and to check a tower. A flag outranks these.
+        command.env("HUNCH_PACK_MEMORY", "64MiB").env("HUNCH_IMAGES", "off");
         command.args(["ask", "--max-context", "1024", "--model"]).arg(dir).arg("--cache-dir").arg(dir.join("cache"));
         command.args(flags).arg(dir.join("request"));
         command
@@ -175,9 +184,10 @@ fn the_least_budget_that_a_refusal_names_serves_the_requantized_model_of_the_cpu
         chances.map(|p| p.as_f64().unwrap()).map(|p| (p / (1.0 - p)).ln())
     };
     let gpu = logits(&served);
-    let [same, stored] = [&["--requantize", "nvfp4"][..], &[]].map(|flags| {
-        logits(&Served::start(model.path(), flags)).iter().zip(gpu).map(|(cpu, gpu)| (cpu - gpu).abs()).sum::<f64>()
-    });
+    let [same, stored] =
+        [&["--precision", "exact", "--requantize", "nvfp4"][..], &["--precision", "exact"]].map(|flags| {
+            logits(&Served::start(model.path(), flags)).iter().zip(gpu).map(|(cpu, gpu)| (cpu - gpu).abs()).sum::<f64>()
+        });
     assert!(4.0 * same < stored, "{same} from the CPU's requantized model, {stored} from the stored one");
 
     std::fs::write(failure, "").unwrap();
@@ -215,7 +225,7 @@ fn a_wrong_result_a_trap_and_a_stall_each_end_in_the_portable_kernels() {
         let answer = asked.answer(faulty(fault), &["--memory-budget", "800MiB"]);
         assert!(answer.1.contains("KERNEL CHECK FAILED") && answer.1.contains(named), "{}", answer.1);
         // The GPU rounds to BF16 between operations, so equal answers would mean that it was not used.
-        let (gpu, (cpu, _)) = (answer.0, asked.answer(hunch(), &[]));
+        let (gpu, (cpu, _)) = (answer.0, asked.answer(reference(), &[]));
         assert!(gpu != cpu && gpu.iter().zip(cpu).all(|(gpu, cpu)| (gpu - cpu).abs() < 0.02), "{gpu:?}, {cpu:?}");
     }
 
@@ -304,8 +314,8 @@ fn a_card_reads_an_image_as_the_cpu_does_or_says_that_it_has_no_room_for_the_tow
     std::fs::write(&photo, crate::images::picture(20)).unwrap();
     let request = REQUEST.replacen('{', &format!("{{\"photo\": {photo:?}, "), 1);
     std::fs::write(asked.0.path().join("request"), request).unwrap();
-    let flags = ["--image-column", "photo"];
-    let (wanted, _) = asked.answer(hunch(), &flags);
+    let flags = ["--images", "on", "--image-column", "photo"];
+    let (wanted, _) = asked.answer(reference(), &flags);
     let (found, said) = asked.answer(on(H100), &flags);
     assert!(said.contains(", vision tower ") && !said.contains("FAILED"), "{said}");
     assert!(found.iter().zip(wanted).all(|(found, wanted)| (found - wanted).abs() < 0.02), "{found:?}, {wanted:?}");
