@@ -76,6 +76,16 @@ def test_ampere_and_ada_have_a_cubin_of_every_portable_source(images, target):
     assert {cubin.name.split(".")[0] for cubin in images.glob(f"*.{target}.cubin")} == {path.stem for path in sources}
 
 
+@pytest.mark.parametrize("gemm", ["bf16_128x128", "fp8_256x128", "nvfp4_256x128"])
+@pytest.mark.parametrize("target", ["sm_80", "sm_89"])
+def test_the_portable_gemms_largest_tile_has_a_lean_main_loop(images, target, gemm):
+    code = disassemble(images / f"gemm.{target}.cubin")[f"gemm_{gemm}"]
+    [stage] = (loop for loop in loops(code) if any("MMA" in opcode for opcode in loop))
+    mmas = sum("MMA" in opcode for opcode in stage)
+    assert (len(stage) - mmas) / mmas <= MOST_OTHERS_PER_MMA
+    assert sum(opcode.startswith("BRA") for opcode in stage) == 1
+
+
 @pytest.mark.parametrize(("file", "least_mmas"), [("attention", 40), ("delta_scan", 40), ("tower_attention", 24)])
 def test_hoppers_mixers_issue_their_mmas_in_batches(images, file, least_mmas):
     for code in disassemble(images / f"sm90_{file}.sm_90a.cubin").values():

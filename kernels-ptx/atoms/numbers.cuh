@@ -70,6 +70,13 @@ INLINE uint32_t look_up_bytes(uint2 table, uint32_t indices) {
     return bytes;
 }
 
+// Bytes `low` and `high` of `word`, each sign-extended to 16 bits. Bit 3 of a selector repeats its byte's sign.
+INLINE uint32_t extend_bytes(uint32_t word, int low, int high) {
+    uint32_t pair;
+    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(pair) : "r"(word), "r"(0x8080 + 0x11 * low + 0x1100 * high));
+    return pair;
+}
+
 INLINE float fast_exp2(float x) {
     float y;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));

@@ -15,19 +15,6 @@ constexpr int ROWS = JOINT_LINEAR_ROWS;
 static_assert(JOINT_LINEAR_SHARED_BYTES == ITEM_WARPS * ROWS * FEATURES * 4 && ITEM_WARPS * 64 == ROWS * FEATURES,
               "each warp leaves a tile of sums, and each thread finishes two");
 
-// The lane's 16 weights of each of its four features, as pairs.
-INLINE void load_weights(uint32_t (&w)[4][8], const byte* from) {
-#pragma unroll
-    for (int piece = 0; piece < Tile::PIECES; piece++) {
-        const uint4 v = load<uint4>(from + piece * 512);
-        uint32_t* const to = &w[piece / 2][piece % 2 * 4];
-        to[0] = v.x;
-        to[1] = v.y;
-        to[2] = v.z;
-        to[3] = v.w;
-    }
-}
-
 KERNEL(joint_linear, JointLinearParams, ITEM_WARPS * 32, 2) {
     const int warp = warp_index();
     const int g = lane_index() / 4;
@@ -35,29 +22,33 @@ KERNEL(joint_linear, JointLinearParams, ITEM_WARPS * 32, 2) {
     const int first_feature = blockIdx.x * FEATURES;
     const int first_row = blockIdx.y * ROWS;
     const int stages = p.inputs / GEMM_STAGE_INPUTS;
-    const byte* const weights = p.tiles + size_t(first_feature / TILE_FEATURES) * stages * Tile::BYTES +
-                                first_feature / FEATURES % 4 * (Tile::BYTES / 4) + lane_index() * 16;
-    uint32_t w[4][8] = {};
-    if (warp < stages) load_weights(w, weights + warp * Tile::BYTES);
+    const byte* const tiles = p.tiles + size_t(first_feature / TILE_FEATURES) * stages * Tile::BYTES;
+    WideHalf weights[2] = {};
+    const auto load_weights = [&](int stage) {
+        const int quarter = first_feature / FEATURES % 4;
+        weights[0] = StoredHalf<FORMAT_BF16>(tiles + stage * Tile::BYTES, quarter, 0).widened();
+        weights[1] = StoredHalf<FORMAT_BF16>(tiles + stage * Tile::BYTES, quarter, 1).widened();
+    };
+    if (warp < stages) load_weights(warp);
     await_previous_kernel();
 
     float sums[ROWS / 8][2][4] = {};
 #pragma unroll 1
     for (int stage = warp; stage < stages; stage += ITEM_WARPS) {
-        if (stage > warp) load_weights(w, weights + stage * Tile::BYTES);
+        if (stage > warp) load_weights(stage);
 #pragma unroll
         for (int n = 0; n < ROWS / 8; n++) {
             const int row = min(first_row + 8 * n + g, p.rows - 1);
 #pragma unroll
-            for (int i = 0; i < 8; i += 2) {
-                const float4 x = load<float4>(p.in + row * p.inputs + stage * GEMM_STAGE_INPUTS + 16 * t + 2 * i);
+            for (int step = 0; step < 4; step++) {
+                const float4 x = load<float4>(p.in + row * p.inputs + stage * GEMM_STAGE_INPUTS + 16 * t + 4 * step);
                 const uint32_t b0 = pack_bf16(x.x, x.y);
                 const uint32_t b1 = pack_bf16(x.z, x.w);
                 const uint32_t rest0 = pack_bf16(x.x - low_bf16(b0), x.y - high_bf16(b0));
                 const uint32_t rest1 = pack_bf16(x.z - low_bf16(b1), x.w - high_bf16(b1));
 #pragma unroll
                 for (int j = 0; j < 2; j++) {
-                    const uint32_t a[4] = {w[2 * j][i], w[2 * j + 1][i], w[2 * j][i + 1], w[2 * j + 1][i + 1]};
+                    const auto& a = weights[step / 2].a[step % 2][j];
                     mma_bf16(sums[n][j], a, b0, b1);
                     mma_bf16(sums[n][j], a, rest0, rest1);
                 }

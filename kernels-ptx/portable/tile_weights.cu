@@ -11,9 +11,6 @@
 #include <sm90/tiles.cuh>
 
 INLINE bool holds_nan(uint32_t codes) { return ((codes & 0x7F7F7F7F) + 0x01010101) & 0x80808080; }
-INLINE bool holds_nan(uint4 codes) {
-    return holds_nan(codes.x) || holds_nan(codes.y) || holds_nan(codes.z) || holds_nan(codes.w);
-}
 
 // Puts codes 2i and 2i + 1 at the same place of the two halves, so that one shift finds both.
 INLINE uint32_t pair_nibbles(uint32_t codes) {
@@ -64,19 +61,17 @@ INLINE void tile_portable_row(const TileWeightsParams& p, const Row& row) {
         const size_t from = size_t(row.index) * row.blocks + block;
         const int lane = 4 * row.g + block % 4;
         byte* const tile = p.tiles + (size_t(row.tile) * (row.blocks / 4) + block / 4) * Tile::BYTES;
-        byte* const piece = tile + ((row.w * Tile::PIECES + row.f * Tile::PIECES / 4) * 32 + lane) * 16;
-        if (FORMAT == FORMAT_BF16) {
-            store(piece, load<uint4>(p.values + from * 32));
-            store(piece + 512, load<uint4>(p.values + from * 32 + 16));
-        } else if (FORMAT == FORMAT_FP8) {
-            const uint4 codes = load<uint4>(p.values + from * 16);
-            nan |= holds_nan(codes);
-            store(piece, codes);
-        } else {
-            const uint2 codes = load<uint2>(p.values + from * 8);
+#pragma unroll
+        for (int k = 0; k < Tile::PIECES; k++) {
+            const uint32_t stored = load<uint32_t>(p.values + (from * Tile::PIECES + k) * 4);
+            const int word = Tile::word(row.f, k);
+            nan |= FORMAT == FORMAT_FP8 && holds_nan(stored);
+            store(tile + Tile::piece_offset(row.w, word / 4, lane) + word % 4 * 4,
+                  FORMAT == FORMAT_NVFP4 ? pair_nibbles(stored) : stored);
+        }
+        if (FORMAT == FORMAT_NVFP4) {
             nan |= holds_nan(uint32_t(p.block_scales[from]));
-            store(piece + row.f % 2 * 8, uint2{pair_nibbles(codes.x), pair_nibbles(codes.y)});
-            tile[Tile::VALUE_BYTES + (row.w * 32 + lane) * 4 + row.f] = p.block_scales[from];
+            tile[Tile::scales_offset(row.w, lane) + row.f] = p.block_scales[from];
         }
     }
     row.store_scale(p, FORMAT == FORMAT_NVFP4 ? p.scale * NVFP4_WIDENING_LOSS : p.scale, nan);

@@ -11,15 +11,13 @@ INLINE float from_e2m1(uint32_t code) { return __uint_as_float((code & 8) << 28 
 // 2^exponent in both halves of a BF16 pair.
 INLINE uint32_t power_of_two_pair(int exponent) { return (127 + exponent) * 0x00800080u; }
 
-// The codes are in each half's high byte.
-INLINE uint32_t widen_e4m3_pair(uint32_t codes) {
-    return multiply_bf16((codes & 0x80008000) | (codes & 0x7F007F00) >> 4, power_of_two_pair(120));
+// Bytes `low` and `high` of `codes`. Each brings its sign along, so one shift puts both sign and magnitude in place.
+INLINE uint32_t widen_e4m3_pair(uint32_t codes, int low, int high) {
+    return multiply_bf16(extend_bytes(codes, low, high) << 4 & 0x87F087F0, power_of_two_pair(120));
 }
 
 // Byte `index` of `scales` in both halves.
-INLINE uint32_t widen_scale(uint32_t scales, int index) {
-    return widen_e4m3_pair(__byte_perm(scales, 0, 0x0404 + 0x1010 * index));
-}
+INLINE uint32_t widen_scale(uint32_t scales, int index) { return widen_e4m3_pair(scales, index, index); }
 
 // Nibbles `index` and `index + 4` of `codes`, 2^126 too small.
 INLINE uint32_t spread_e2m1_pair(uint32_t codes, int index) {

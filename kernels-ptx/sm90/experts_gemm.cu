@@ -111,23 +111,18 @@ struct ExpertsGemm {
         float sums[2][ROWS / 2] = {};
 #pragma unroll 1
         for (int stage = 0; stage < stages(); stage++) {
-            uint32_t w[4][8];
-            uint32_t a[4][2][4];
             ring.await_full();
-            widen_weights<FORMAT>(w, weights(ring, group), warp);
-#pragma unroll
-            for (int step = 0; step < 4; step++) {
-#pragma unroll
-                for (int r = 0; r < 8; r++) a[step][r / 4][r % 4] = w[r / 4 * 2 + r % 2][2 * step + r / 2 % 2];
-            }
-            pin_operands<32>(a[0][0]);
+            WideHalf halves[2] = {StoredHalf<FORMAT>(weights(ring, group), warp, 0).widened(),
+                                  StoredHalf<FORMAT>(weights(ring, group), warp, 1).widened()};
+            pin_operands<16>(halves[0].a[0][0]);
+            pin_operands<16>(halves[1].a[0][0]);
             pin_sums<ROWS>(sums[0]);
             wgmma_begin();
 #pragma unroll
             for (int step = 0; step < 4; step++) {
                 const uint64_t b = moved(describe(activations(ring)), 32 * step);
-                Wgmma<ROWS>::bf16(sums[0], a[step][0], b, true);
-                Wgmma<ROWS>::bf16(sums[1], a[step][1], b, true);
+                Wgmma<ROWS>::bf16(sums[0], halves[step / 2].a[step % 2][0], b, true);
+                Wgmma<ROWS>::bf16(sums[1], halves[step / 2].a[step % 2][1], b, true);
             }
             wgmma_commit();
             wgmma_await<0>();

@@ -5,7 +5,7 @@ use crate::images::Modules;
 use crate::layout::buffers::MOST_BLOCKS;
 use crate::layout::matrix::{Matrix, Projection, Vector, codes_in_epilogue};
 use crate::layout::tables::{MOST_READS, STATE_SLOTS};
-use crate::layout::{sm90_tiles, stepped_tiles};
+use crate::layout::{portable_tiles, sm90_tiles, stepped_tiles};
 use crate::ops::attention::AttentionOps;
 use crate::ops::delta::DeltaOps;
 use crate::ops::experts::ExpertOps;
@@ -95,8 +95,12 @@ impl Cuda {
 
     /// How many variants [`Self::pin`] needs to reach every form of every kernel.
     pub fn variants(&self) -> usize {
-        let has_sm90_gemm = self.projections.iter().any(|matrix| matrix.is_sm90);
-        if has_sm90_gemm { sm90_tiles::tile_sizes().count() } else { stepped_tiles::VARIANTS }
+        let of_gemm = |matrix: &Matrix| match matrix.encoding {
+            _ if matrix.is_sm90 => sm90_tiles::tile_sizes().count(),
+            Some(_) => stepped_tiles::VARIANTS,
+            None => portable_tiles::tiles(matrix.format).len(),
+        };
+        self.projections.iter().map(of_gemm).max().unwrap_or(0)
     }
 
     /// Overrides the choice of tiles, and the blocks of Blackwell's GEMMs, to show that they change no bit.

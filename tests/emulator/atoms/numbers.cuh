@@ -62,6 +62,11 @@ inline uint32_t look_up_bytes(uint2 table, uint32_t indices) {
     return __byte_perm(table.x, table.y, indices);
 }
 
+inline uint32_t extend_bytes(uint32_t word, int low, int high) {
+    const auto extended = [&](int index) { return uint32_t(uint16_t(int8_t(word >> 8 * index))); };
+    return extended(low) | extended(high) << 16;
+}
+
 inline float fast_exp2(float x) { return exp2f(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
 inline float fast_tanh(float x) { return tanhf(x); }

@@ -1,13 +1,39 @@
 //! Chooses the portable GEMM's tile. Every choice gives the same bits, so this is about time alone.
 
 use crate::card::Card;
-use crate::params::TILE_FEATURES;
+use crate::params::{FORMAT_BF16, TILE_FEATURES};
 
-/// The rows of a block's tile.
+/// The rows of the tiles that have 128 features, which every format has.
 pub const TILE_ROWS: [usize; 3] = [32, 96, 128];
+
+/// Fetching and widening a stage's weights costs about as much as this many rows of MMAs on 128 features.
+const STAGE_OVERHEAD_ROWS: usize = 40;
+
+/// The results that one block computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tile {
+    pub features: usize,
+    pub rows: usize,
+}
+
+const fn narrow(index: usize) -> Tile {
+    Tile { features: TILE_FEATURES as usize, rows: TILE_ROWS[index] }
+}
+
+const NARROW: [Tile; 3] = [narrow(0), narrow(1), narrow(2)];
+
+/// It widens each weight once for all of its rows, where the others do so twice.
+const WIDE: Tile = Tile { features: 256, rows: 128 };
+
+/// The tiles that weights in this `FORMAT_*` have a kernel for. They start with those of [`TILE_ROWS`].
+pub fn tiles(format: i32) -> &'static [Tile] {
+    if format == FORMAT_BF16 { &NARROW } else { &[NARROW[0], NARROW[1], NARROW[2], WIDE] }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Problem {
+    /// `FORMAT_*` of the weights.
+    pub format: i32,
     /// A multiple of 128.
     pub features: usize,
     pub rows: usize,
@@ -18,7 +44,7 @@ pub struct Problem {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Choice {
-    /// Into [`TILE_ROWS`].
+    /// Into the format's [`tiles`].
     pub index: usize,
     pub blocks: usize,
     pub band_tiles: usize,
@@ -27,13 +53,51 @@ pub struct Choice {
 impl Problem {
     /// The tile with the least estimated time or, for tests, the `pinned`th.
     pub fn choose(&self, card: &Card, pinned: Option<usize>) -> Choice {
-        let blocks = |index: usize| self.features / TILE_FEATURES as usize * self.rows.div_ceil(TILE_ROWS[index]);
-        // Fetching and widening a stage's weights costs about as much as 40 rows of MMAs.
-        let cost =
-            |&index: &usize| (blocks(index) * self.slices).div_ceil(card.multiprocessors) * (TILE_ROWS[index] + 40);
-        let index = pinned.or_else(|| (0..TILE_ROWS.len()).min_by_key(cost)).unwrap_or(0) % TILE_ROWS.len();
-        let row_tiles = self.rows.div_ceil(TILE_ROWS[index]);
-        let bands = (row_tiles * TILE_ROWS[index] * self.inputs * 2).div_ceil((card.l2_bytes / 2).max(1));
-        Choice { index, blocks: blocks(index), band_tiles: row_tiles.div_ceil(bands) }
+        let has_even_tiles = self.features.is_multiple_of(WIDE.features);
+        let tiles = if has_even_tiles { tiles(self.format) } else { &NARROW };
+        let cheapest = || (0..tiles.len()).min_by_key(|&index| self.cost(card, tiles[index]));
+        let index = pinned.or_else(cheapest).unwrap_or(0) % tiles.len();
+        let tile = tiles[index];
+        let row_tiles = self.rows.div_ceil(tile.rows);
+        let bands = (row_tiles * tile.rows * self.inputs * 2).div_ceil((card.l2_bytes / 2).max(1));
+        Choice { index, blocks: self.blocks(tile), band_tiles: row_tiles.div_ceil(bands) }
+    }
+
+    fn blocks(&self, tile: Tile) -> usize {
+        self.features / tile.features * self.rows.div_ceil(tile.rows)
+    }
+
+    fn cost(&self, card: &Card, tile: Tile) -> usize {
+        let waves = (self.blocks(tile) * self.slices).div_ceil(card.multiprocessors);
+        waves * (tile.features / TILE_FEATURES as usize * tile.rows + STAGE_OVERHEAD_ROWS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::params::FORMAT_NVFP4;
+
+    #[test]
+    fn the_wide_tile_is_for_quantized_weights_and_passes_that_fill_the_card_with_it() {
+        let a100 = Card {
+            ordinal: 0,
+            name: "A100".into(),
+            capability: (8, 0),
+            multiprocessors: 108,
+            l2_bytes: 40 << 20,
+            integrated: false,
+            cuda_version: 13_000,
+        };
+        let chosen = |format, features, rows| {
+            let choice = Problem { format, features, rows, inputs: 5120, slices: 1 }.choose(&a100, None);
+            let tile = tiles(format)[choice.index];
+            (tile.features, tile.rows, choice.blocks)
+        };
+        assert_eq!(chosen(FORMAT_NVFP4, 34_816, 4128), (256, 128, 136 * 33));
+        assert_eq!(chosen(FORMAT_NVFP4, 34_816 + 128, 4128), (128, 128, 273 * 33));
+        assert_eq!(chosen(FORMAT_BF16, 34_816, 4128), (128, 128, 272 * 33));
+        assert_eq!(chosen(FORMAT_NVFP4, 34_816, 288), (128, 96, 272 * 3));
+        assert_eq!(chosen(FORMAT_NVFP4, 5120, 1), (128, 32, 40));
     }
 }

@@ -3,26 +3,30 @@
 use crate::driver::Kernel;
 use crate::images::Modules;
 use crate::layout::matrix::{FORMAT_NAMES, Matrix};
-use crate::layout::portable_tiles::{Problem, TILE_ROWS};
+use crate::layout::portable_tiles::{Problem, Tile, tiles};
 use crate::ops::workspace::Queue;
 use crate::params::*;
 use hunch_core::Result;
 
 pub struct PortableGemm {
-    /// The kernels by `FORMAT_*`, and then in the order of [`TILE_ROWS`].
+    /// The kernels by `FORMAT_*`, and then in the order of [`tiles`].
     kernels: Vec<Vec<Kernel<GemmParams>>>,
 }
 
 impl PortableGemm {
     pub fn load(modules: &Modules) -> Result<Self> {
         let module = modules.load("gemm")?;
-        let of_format = |format: &&str| {
-            TILE_ROWS.iter().map(|rows| module.kernel(&format!("gemm_{format}_{rows}"), GEMM_SHARED_BYTES)).collect()
-        };
-        Ok(Self { kernels: FORMAT_NAMES.iter().map(of_format).collect::<Result<_>>()? })
+        let mut kernels = Vec::new();
+        for (format, name) in (0..).zip(FORMAT_NAMES) {
+            let kernel = |Tile { features, rows }: &Tile| {
+                module.kernel(&format!("gemm_{name}_{features}x{rows}"), GEMM_SHARED_BYTES)
+            };
+            kernels.push(tiles(format).iter().map(kernel).collect::<Result<_>>()?);
+        }
+        Ok(Self { kernels })
     }
 
-    /// `tile` is an index into [`TILE_ROWS`].
+    /// `tile` is an index into [`tiles`].
     pub fn kernel(&self, matrix: &Matrix, tile: usize) -> &Kernel<GemmParams> {
         &self.kernels[matrix.format as usize][tile]
     }
@@ -30,7 +34,8 @@ impl PortableGemm {
     pub fn project(&self, on: Queue, matrix: &Matrix, params: GemmParams) -> Result<()> {
         let slices = if params.epilogue == EPILOGUE_PARTIALS { matrix.partial_slices() } else { 1 };
         let features = (params.feature_tiles * TILE_FEATURES) as usize;
-        let problem = Problem { features, rows: params.rows as usize, inputs: matrix.inputs, slices };
+        let problem =
+            Problem { format: matrix.format, features, rows: params.rows as usize, inputs: matrix.inputs, slices };
         let choice = problem.choose(on.card, on.variant);
         let params = GemmParams { band_tiles: choice.band_tiles as i32, ..params };
         on.context.launch(self.kernel(matrix, choice.index), [choice.blocks, slices], GEMM_THREADS as usize, params)
