@@ -43,25 +43,24 @@ def time_ms(run: Callable[[], object]) -> float:
     return 1000 * (time.perf_counter() - started)
 
 
-def measure(in_fp32: Reference, in_bf16: Reference, client: Client, rows: int, repeats: int) -> dict[str, Any]:
+def measure(in_fp32: Reference, in_bf16: Reference | None, client: Client, rows: int, repeats: int) -> dict[str, Any]:
     request = request_of(in_fp32, rows)
     (prompt,) = in_fp32.prompts(request)
     runs: dict[str, Callable[[], Any]] = {
         "hunch": lambda: json.loads(client.ask(json.dumps(request).encode()).body),
         "transformers_fp32": lambda: in_fp32.logits(prompt),
-        "transformers_bf16": lambda: in_bf16.logits(prompt),
     }
+    if in_bf16:
+        runs["transformers_bf16"] = lambda: in_bf16.logits(prompt)
 
     # The first run of each is not timed, and shows that all do the same work.
     response, *logits = (run() for run in runs.values())
     if response["usage"]["input_tokens"] != len(prompt.tokens):
         raise SystemExit(f"error: hunch read {response['usage']}, but transformers {len(prompt.tokens)} tokens")
-    exact, rounded = (in_fp32.answers(request, each)[0][1] for each in logits)
-    result: dict[str, Any] = {
-        "rows": len(prompt.tokens),
-        "difference": abs(response["answers"]["q"]["noul"] - exact),
-        "transformers_bf16_difference": abs(rounded - exact),
-    }
+    exact, *rounded = (in_fp32.answers(request, each)[0][1] for each in logits)
+    result: dict[str, Any] = {"rows": len(prompt.tokens), "difference": abs(response["answers"]["q"]["noul"] - exact)}
+    if rounded:
+        result["transformers_bf16_difference"] = abs(rounded[0] - exact)
 
     rounds = [{name: time_ms(run) for name, run in runs.items()} for _ in range(repeats)]
     for name in runs:
@@ -82,6 +81,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rows", type=int, nargs="+", default=[160, 288, 1056])
     parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--no-bf16", action="store_true", help="for a processor on which torch can only emulate it")
     parser.add_argument("--out", type=Path, help="write the result here, as JSON")
     arguments = parser.parse_args()
 
@@ -89,8 +89,11 @@ def main() -> None:
     flags = ["--device", "cpu", "--threads", str(arguments.threads), "--reuse", "off"]
     with Server(arguments.hunch, arguments.folder, flags) as server, Client(server.port) as client:
         info = server.info()
-        in_fp32, in_bf16 = (FAMILIES[info["family"]](arguments.folder) for _ in range(2))
-        in_bf16.use_bf16()
+        in_fp32 = FAMILIES[info["family"]](arguments.folder)
+        in_bf16 = None
+        if not arguments.no_bf16:
+            in_bf16 = FAMILIES[info["family"]](arguments.folder)
+            in_bf16.use_bf16()
         report = {key: info[key] for key in ("model", "card", "precision", "kernels")}
         report["versions"] = {name: sys.modules[name].__version__ for name in ("torch", "transformers")}
         print(json.dumps(report), flush=True)
