@@ -64,6 +64,8 @@ def ask(page, act=None):
     """The body that the page sent, and the answers that it got."""
     with page.expect_response("**/v1/systemone") as caught:
         (act or button(page, "Ask").click)()
+    # Until the request has ended, the status may be that of an earlier one.
+    expect(page.locator("#cancel")).to_be_hidden()
     expect(page.locator("#status")).to_have_text(re.compile(r"^\d+ ms .* [1-9]\d* tokens$"))
     return caught.value.request.post_data, caught.value.json()["answers"]
 
