@@ -18,7 +18,6 @@ from typing import Any
 import formats
 import torch
 from model_files import ModelFiles, Weight
-from scipy.linalg import hadamard
 from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
@@ -33,7 +32,8 @@ INT8_MAX = 127
 def rotated_int8(rows: Tensor) -> Tensor:
     """Rounds each row to INT8 after a Hadamard rotation, which spreads its outliers and keeps its dot products."""
     width = rows.shape[-1]
-    rotated = rows @ (torch.from_numpy(hadamard(width)).float() / math.sqrt(width))
+    hadamard = functools.reduce(torch.kron, [torch.tensor([[1.0, 1.0], [1.0, -1.0]])] * int(math.log2(width)))
+    rotated = rows @ (hadamard / math.sqrt(width))
     scale = rotated.abs().amax(dim=-1, keepdim=True).clamp_min(1e-30) / INT8_MAX
     return (rotated / scale).round() * scale
 
