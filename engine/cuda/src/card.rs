@@ -199,6 +199,21 @@ fn spare_bytes(meminfo: &str) -> Option<u64> {
 }
 
 #[cfg(test)]
+impl Card {
+    pub(crate) fn h100() -> Self {
+        Self {
+            ordinal: 0,
+            name: "H100".into(),
+            capability: (9, 0),
+            multiprocessors: 132,
+            l2_bytes: 50 << 20,
+            integrated: false,
+            cuda_version: 13_000,
+        }
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
 

@@ -80,15 +80,7 @@ mod tests {
 
     #[test]
     fn the_wide_tile_is_for_quantized_weights_and_passes_that_fill_the_card_with_it() {
-        let a100 = Card {
-            ordinal: 0,
-            name: "A100".into(),
-            capability: (8, 0),
-            multiprocessors: 108,
-            l2_bytes: 40 << 20,
-            integrated: false,
-            cuda_version: 13_000,
-        };
+        let a100 = Card::h100().as_a100();
         let chosen = |format, features, rows| {
             let choice = Problem { format, features, rows, inputs: 5120, slices: 1 }.choose(&a100, None);
             let tile = tiles(format)[choice.index];

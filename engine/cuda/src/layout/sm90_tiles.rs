@@ -216,15 +216,7 @@ mod tests {
     use super::*;
 
     fn plan(features: usize, input_bytes: usize, rows: usize) -> Vec<Launch> {
-        let h100 = Card {
-            ordinal: 0,
-            name: "H100".into(),
-            capability: (9, 0),
-            multiprocessors: 132,
-            l2_bytes: 50 << 20,
-            integrated: false,
-            cuda_version: 13_000,
-        };
+        let h100 = Card::h100();
         let slices = slices(features, input_bytes);
         Problem { features, rows, input_bytes, expands: true, slices, can_split: slices > 1 }.plan(&h100)
     }

@@ -11,7 +11,7 @@ mod arm;
 mod avx512;
 
 use super::{LANES, Lanes, Simd};
-use hunch_core::formats::to_bf16;
+use hunch_core::formats::{from_bf16, to_bf16};
 use std::array::from_fn;
 
 /// Consecutive inputs that are stored together: a cache line of weights, and the depth of an AMX tile.
@@ -205,8 +205,8 @@ fn accumulate_plainly(Operands { weights, inputs, outputs, .. }: Operands, sums:
 /// The dot product of two pairs of BF16 values.
 #[inline(always)]
 fn pair_product(left: u32, right: u32) -> f32 {
-    let low = |pair: u32| f32::from_bits(pair << 16);
-    let high = |pair: u32| f32::from_bits(pair & 0xFFFF_0000);
+    let low = |pair: u32| from_bf16(pair as u16);
+    let high = |pair: u32| from_bf16((pair >> 16) as u16);
     low(left) * low(right) + high(left) * high(right)
 }
 
