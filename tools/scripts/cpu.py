@@ -5,6 +5,7 @@ Each request has one question, so that hunch gains nothing from sharing the stat
 """
 
 import argparse
+import functools
 import json
 import os
 import shutil
@@ -25,6 +26,7 @@ from serving import Client, Server
 
 # Idle OpenMP threads spin for up to 0.2 s, which would be taken from whoever runs next.
 REST_SECONDS = 0.25
+TYPES = ["fp32", "bf16"]
 
 
 def request_of(model: Reference, rows: int) -> Json:
@@ -43,24 +45,22 @@ def time_ms(run: Callable[[], object]) -> float:
     return 1000 * (time.perf_counter() - started)
 
 
-def measure(in_fp32: Reference, in_bf16: Reference | None, client: Client, rows: int, repeats: int) -> dict[str, Any]:
-    request = request_of(in_fp32, rows)
-    (prompt,) = in_fp32.prompts(request)
-    runs: dict[str, Callable[[], Any]] = {
-        "hunch": lambda: json.loads(client.ask(json.dumps(request).encode()).body),
-        "transformers_fp32": lambda: in_fp32.logits(prompt),
-    }
-    if in_bf16:
-        runs["transformers_bf16"] = lambda: in_bf16.logits(prompt)
+def measure(peers: dict[str, Reference], client: Client, rows: int, repeats: int) -> dict[str, Any]:
+    """The differences are from the answer of the first of the `peers`."""
+    first = next(iter(peers.values()))
+    request = request_of(first, rows)
+    (prompt,) = first.prompts(request)
+    runs: dict[str, Callable[[], Any]] = {"hunch": lambda: json.loads(client.ask(json.dumps(request).encode()).body)}
+    runs |= {f"transformers_{name}": functools.partial(peer.logits, prompt) for name, peer in peers.items()}
 
     # The first run of each is not timed, and shows that all do the same work.
     response, *logits = (run() for run in runs.values())
     if response["usage"]["input_tokens"] != len(prompt.tokens):
         raise SystemExit(f"error: hunch read {response['usage']}, but transformers {len(prompt.tokens)} tokens")
-    exact, *rounded = (in_fp32.answers(request, each)[0][1] for each in logits)
-    result: dict[str, Any] = {"rows": len(prompt.tokens), "difference": abs(response["answers"]["q"]["noul"] - exact)}
+    wanted, *rounded = (first.answers(request, each)[0][1] for each in logits)
+    result: dict[str, Any] = {"rows": len(prompt.tokens), "difference": abs(response["answers"]["q"]["noul"] - wanted)}
     if rounded:
-        result["transformers_bf16_difference"] = abs(rounded[0] - exact)
+        result["transformers_bf16_difference"] = abs(rounded[0] - wanted)
 
     rounds = [{name: time_ms(run) for name, run in runs.items()} for _ in range(repeats)]
     for name in runs:
@@ -81,7 +81,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rows", type=int, nargs="+", default=[160, 288, 1056])
     parser.add_argument("--repeats", type=int, default=7)
-    parser.add_argument("--no-bf16", action="store_true", help="for a processor on which torch can only emulate it")
+    parser.add_argument("--types", nargs="+", choices=TYPES, default=TYPES, help="those of transformers to time")
     parser.add_argument("--out", type=Path, help="write the result here, as JSON")
     arguments = parser.parse_args()
 
@@ -89,17 +89,15 @@ def main() -> None:
     flags = ["--device", "cpu", "--threads", str(arguments.threads), "--reuse", "off"]
     with Server(arguments.hunch, arguments.folder, flags) as server, Client(server.port) as client:
         info = server.info()
-        in_fp32 = FAMILIES[info["family"]](arguments.folder)
-        in_bf16 = None
-        if not arguments.no_bf16:
-            in_bf16 = FAMILIES[info["family"]](arguments.folder)
-            in_bf16.use_bf16()
+        peers = {name: FAMILIES[info["family"]](arguments.folder) for name in TYPES if name in arguments.types}
+        if "bf16" in peers:
+            peers["bf16"].use_bf16()
         report = {key: info[key] for key in ("model", "card", "precision", "kernels")}
         report["versions"] = {name: sys.modules[name].__version__ for name in ("torch", "transformers")}
         print(json.dumps(report), flush=True)
         report["passes"] = []
         for rows in arguments.rows:
-            report["passes"].append(measure(in_fp32, in_bf16, client, rows, arguments.repeats))
+            report["passes"].append(measure(peers, client, rows, arguments.repeats))
             print(json.dumps(report["passes"][-1]), flush=True)
     if arguments.out:
         arguments.out.write_text(json.dumps(report, indent=1) + "\n")

@@ -2,7 +2,7 @@
 
 use super::{BLOCK, Sums, Wanted, leading};
 use crate::rows::Rows;
-use crate::simd::bf16::{Bf16, CHUNK, Inputs, Line, Operands, TILES, Upcoming, Weights};
+use crate::simd::bf16::{Bf16, CHUNK, Inputs, Line, MOST_RUN_CHUNKS, Operands, TILES, Upcoming, Weights};
 use crate::simd::{LANES, Lanes, Simd};
 use crate::weights::decode_row;
 use hunch_core::formats::{Format, Precision};
@@ -10,11 +10,6 @@ use hunch_core::tensor::Tensor;
 use rayon::prelude::*;
 use std::cell::Cell;
 use std::ops::Range;
-
-/// Chunks of a block's weights that stay in L2 while every tile uses them.
-const RUN_CHUNKS: usize = 32;
-/// Lines from one output's copied weights to the next one's. An odd number spreads them over the cache's sets.
-const COPY_STEP: usize = RUN_CHUNKS + 1;
 
 thread_local! {
     /// Taken while in use: a thread that waits for its tiles may start on another block meanwhile.
@@ -32,8 +27,8 @@ pub fn multiply(simd: Simd, set: Bf16, wanted: &Wanted, input: &Rows, buffer: &m
     sums.par_chunks_mut(tiles).enumerate().for_each(|(block, sums)| {
         let mut buffer = COPIED.take();
         let outputs = wanted.outputs_of(block);
-        for first in (0..chunks).step_by(RUN_CHUNKS) {
-            let run = first..chunks.min(first + RUN_CHUNKS);
+        for first in (0..chunks).step_by(set.run_chunks()) {
+            let run = first..chunks.min(first + set.run_chunks());
             let in_place = set.reads_in_place().then(|| in_place(wanted, block, first)).flatten();
             let weights = in_place.unwrap_or_else(|| copied(simd, wanted, block, run.clone(), &mut buffer));
             let upcoming = if run.end < chunks { stored(wanted, block, run.end) } else { stored(wanted, block + 1, 0) };
@@ -61,15 +56,17 @@ fn in_place<'a>(wanted: &'a Wanted, block: usize, chunk: usize) -> Option<Weight
 
 /// A run of a block's weights, as BF16 in `buffer`. Past a row's end they are zeros.
 fn copied<'a>(simd: Simd, wanted: &Wanted, block: usize, run: Range<usize>, buffer: &'a mut Vec<Lanes>) -> Weights<'a> {
-    let lines: &mut [Line] = bytemuck::cast_slice_mut(leading(buffer, BLOCK * COPY_STEP, Lanes::default()));
-    for (output, lines) in wanted.outputs_of(block).zip(lines.chunks_mut(COPY_STEP)) {
+    // An odd number of lines from one output to the next spreads them over the cache's sets.
+    let output_step = run.len() | 1;
+    let lines: &mut [Line] = bytemuck::cast_slice_mut(leading(buffer, BLOCK * output_step, Lanes::default()));
+    for (output, lines) in wanted.outputs_of(block).zip(lines.chunks_mut(output_step)) {
         let (tensor, row) = wanted.locate(output);
         let inputs = run.start * CHUNK..tensor.columns.min(run.end * CHUNK);
         let (weights, padding) = lines[..run.len()].as_flattened_mut().split_at_mut(2 * inputs.len());
         copy_row(simd, tensor, row, inputs, weights);
         padding.fill(0);
     }
-    Weights { lines, output_step: COPY_STEP }
+    Weights { lines, output_step }
 }
 
 /// Writes some of a row's weights as the bytes of BF16 values.
@@ -78,7 +75,7 @@ fn copy_row(simd: Simd, tensor: &Tensor, row: usize, inputs: Range<usize>, bytes
         bytes.copy_from_slice(&tensor.row_values(row)[2 * inputs.start..2 * inputs.end]);
         return;
     }
-    let decoded = &mut [0.0; RUN_CHUNKS * CHUNK][..inputs.len()];
+    let decoded = &mut [0.0; MOST_RUN_CHUNKS * CHUNK][..inputs.len()];
     decode_row(tensor, row, inputs.start, Precision::Exact, decoded);
     simd.vectorize(
         #[inline(always)]

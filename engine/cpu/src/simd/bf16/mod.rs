@@ -20,6 +20,8 @@ pub const CHUNK: usize = 32;
 pub const BLOCK: usize = 96;
 /// The most tiles of [`LANES`] rows that one call multiplies.
 pub const TILES: usize = 4;
+/// The most of [`Bf16::run_chunks`].
+pub const MOST_RUN_CHUNKS: usize = 64;
 
 /// A chunk of one output's weights, little-endian.
 pub type Line = [u8; 2 * CHUNK];
@@ -124,6 +126,15 @@ impl Bf16 {
             #[cfg(target_arch = "x86_64")]
             Set::Avx512 => true,
             _ => false,
+        }
+    }
+
+    /// The chunks of a block's weights that stay in L2 while every tile uses them. Processors with AMX have the largest.
+    pub fn run_chunks(self) -> usize {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Set::Amx => MOST_RUN_CHUNKS,
+            _ => MOST_RUN_CHUNKS / 2,
         }
     }
 
