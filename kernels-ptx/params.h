@@ -31,7 +31,8 @@ enum {
     EPILOGUE_GATED_CODES = 4,
 
     TILE_FEATURES = 128,
-    GEMM_THREADS = 256,
+    // The portable GEMM's threads for each tile of features.
+    GEMM_TILE_THREADS = 128,
     GEMM_STAGE_INPUTS = 64,
     GEMM_SHARED_BYTES = 98304,
     SM90_GEMM_THREADS = 384,
@@ -70,6 +71,8 @@ enum {
 
     ATTENTION_HEAD = 256,
     ATTENTION_ROTARY = 64,
+    // An INT8 key is a byte a value, and then its scale in FP32 (portable/int8_keys.cuh).
+    INT8_KEY_SCALE_AT = 256,
     ATTENTION_TILE_QUERIES = 128,
     ATTENTION_THREADS = 256,
     ATTENTION_SHARED_BYTES = 98328,
@@ -105,9 +108,11 @@ enum {
 
     TOWER_PATCH = 16,
     TOWER_MOST_WIDTH = 1536,
+    TOWER_NORM_SHARED_BYTES = 12288,
     // Attention reads an image's patches from slots, which come in groups. An image starts on a whole tile of keys.
     TOWER_GROUP_SLOTS = 64,
     TOWER_TILE_SLOTS = 128,
+    TOWER_SLABS_SHARED_BYTES = 27648,
     TOWER_ATTENTION_THREADS = 128,
     TOWER_ATTENTION_SHARED_BYTES = 38912,
     SM90_TOWER_GROUPS = 3,
@@ -162,6 +167,14 @@ typedef struct {
     int bytes;
 } Prefetch;
 
+// Unless `bias` is null, the sums of BF16 weights become gain x sum + bias, and with `gelu` pass through GELU's tanh
+// form.
+typedef struct {
+    POINTER(const float) bias;
+    float gain;
+    int gelu;
+} Activation;
+
 // Some of the rows that one expert gets. An unused tile has none.
 typedef struct {
     int expert;
@@ -189,9 +202,7 @@ typedef struct {
     POINTER(const ExpertTile) expert_tiles;
     // Unless null, row r reads this row of the activations.
     POINTER(const int) sources;
-    // Unless null, it is added to the sums of BF16 weights, which with `gelu` then pass through GELU's tanh form.
-    POINTER(const float) bias;
-    int gelu;
+    Activation activation;
 
     // The rest is for the stepped GEMMs.
     int row_tiles;
@@ -221,9 +232,7 @@ typedef struct {
     POINTER(const float) feature_scales;
     POINTER(const byte) activations;
     POINTER(const float) row_scales;
-    // As in GemmParams.
-    POINTER(const float) bias;
-    int gelu;
+    Activation activation;
     int rows;
     int inputs;
     int first_tile;
@@ -234,8 +243,6 @@ typedef struct {
     int band_tiles;
     // The inputs are summed in this many slices, each added to `out` in its turn. Over 1 only for EPILOGUE_ADD.
     int slices;
-    // The stages that the tensor core sums on its own, unless the weights are BF16. It is even.
-    int run_stages;
     // The rest are 0 or 1. With `split_k`, a tile's slices go to different blocks.
     int split_k;
     int paired;
@@ -411,12 +418,21 @@ typedef struct {
     int next;
 } KeyRun;
 
+// The keys of one format that a tile's queries meet.
+typedef struct {
+    // NO_RUN if there are none.
+    int first_run;
+    // The run of the rows that the pass computes of the tile's own segment, if its mask is causal; or else NO_RUN.
+    int causal_run;
+    // How many of those rows come before that run.
+    int causal_first_key;
+} KeyList;
+
 // A span's queries are numbered row * group + head, for the `group` heads that share a key head.
 typedef struct {
-    int first_run;
-    // The run that holds the span's own keys if its mask is causal, or else NO_RUN.
-    int causal_run;
-    // The span's first row: in that run, in the pass and in the panel.
+    KeyList bf16_keys;
+    KeyList int8_keys;
+    // The span's first row: among those that the pass computes of its segment, in the pass and in the panel.
     int offset;
     int pass_row;
     int panel_row;
@@ -437,6 +453,8 @@ typedef struct {
     POINTER(bf16) keys_values;
     POINTER(bf16) mixed;
     POINTER(const Position) positions;
+    // For each row of the pass, whether its keys are INT8.
+    POINTER(const int) has_int8_keys;
     POINTER(const KeyRun) runs;
     POINTER(const AttentionTile) tiles;
     int first_row;
@@ -449,6 +467,8 @@ typedef struct {
 
 typedef struct {
     TensorMap keys_values;
+    // The same matrix, in boxes of 16 bytes a row.
+    TensorMap key_scales;
     AttentionParams attention;
 } Sm90AttentionParams;
 

@@ -80,16 +80,25 @@ def test_ampere_and_ada_have_a_cubin_of_every_portable_source(images, target):
 @pytest.mark.parametrize("target", ["sm_80", "sm_89"])
 def test_the_portable_gemms_largest_tile_has_a_lean_main_loop(images, target, gemm):
     code = disassemble(images / f"gemm.{target}.cubin")[f"gemm_{gemm}"]
-    [stage] = (loop for loop in loops(code) if any("MMA" in opcode for opcode in loop))
-    mmas = sum("MMA" in opcode for opcode in stage)
+    mmas = 128
+    [stage] = (loop for loop in loops(code) if sum("MMA" in opcode for opcode in loop) == mmas)
     assert (len(stage) - mmas) / mmas <= MOST_OTHERS_PER_MMA
     assert sum(opcode.startswith("BRA") for opcode in stage) == 1
 
 
-@pytest.mark.parametrize(("file", "least_mmas"), [("attention", 40), ("delta_scan", 40), ("tower_attention", 24)])
+@pytest.mark.parametrize(("file", "least_mmas"), [("attention", 50), ("delta_scan", 40), ("tower_attention", 24)])
 def test_hoppers_mixers_issue_their_mmas_in_batches(images, file, least_mmas):
     for code in disassemble(images / f"sm90_{file}.sm_90a.cubin").values():
-        assert count(code, "HGMMA") >= least_mmas and count(code, "WARPGROUP.DEPBAR") <= 6
+        assert count(code, "HGMMA") >= least_mmas and count(code, "WARPGROUP.DEPBAR") <= count(code, "HGMMA") / 6
+
+
+@pytest.mark.parametrize("target", SM12X)
+def test_a_tile_of_int8_keys_takes_three_quarters_of_the_mmas(images, target):
+    code = disassemble(images / f"attention.{target}.cubin")["attend"]
+    tiles = {
+        tuple(sum(opcode.startswith(kind) for opcode in loop) for kind in ("IMMA", "HMMA")) for loop in loops(code)
+    }
+    assert tiles - {(0, 0)} == {(0, 128), (32, 64)}
 
 
 def test_hoppers_own_kernels_do_not_spill(images):

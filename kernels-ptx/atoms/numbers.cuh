@@ -52,6 +52,13 @@ INLINE uint32_t multiply_bf16(uint32_t a, uint32_t b) {
     return pair;
 }
 
+// One half of a pair in both places. It takes no instruction where the result is multiplied.
+INLINE uint32_t repeat_half(uint32_t pair, int half) {
+    const uint16_t value = pair >> 16 * half;
+    asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(value));
+    return pair;
+}
+
 // In each half, the larger magnitude, with either sign. NaN wins.
 INLINE uint32_t larger_bf16(uint32_t a, uint32_t b) {
     uint32_t pair;

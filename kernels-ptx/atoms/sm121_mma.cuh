@@ -60,6 +60,12 @@ INLINE void multiply_add(float* d, const OperandA<FORMAT_NVFP4>& a, const Operan
 
 #else
 
+// Nibbles `index` and `index + 4` of `codes` as a BF16 pair, 2^126 too small.
+INLINE uint32_t spread_e2m1_pair(uint32_t codes, int index) {
+    codes <<= 12 - 4 * index;
+    return (codes & 0x80008000) | (codes & 0x70007000) >> 6;
+}
+
 // A code times its scale is exact in BF16. A register's eight codes share a scale, and become four pairs.
 template <int REGISTERS>
 struct Operand<FORMAT_NVFP4, REGISTERS> {
@@ -73,7 +79,8 @@ struct Operand<FORMAT_NVFP4, REGISTERS> {
             const uint32_t scales = __shfl_sync(0xFFFFFFFF, scale_word, lane / 4 * 4 + row) & 0x7F7F7F7F;
 #pragma unroll
             for (int half = 0; half < 2; half++) {
-                const uint32_t scale = widen_scale(scales, 2 * half + lane % 4 / 2);
+                const int block = 2 * half + lane % 4 / 2;
+                const uint32_t scale = widen_e4m3_pair(scales, block, block);
 #pragma unroll
                 for (int i = 0; i < 4; i++) {
                     const uint32_t small = spread_e2m1_pair(registers[half * ROWS + row], i);

@@ -18,6 +18,12 @@ INLINE void pin_sums(float* d) {
     for (int i = 0; i < SUMS; i++) asm volatile("" : "+f"(d[i])::"memory");
 }
 
+template <int SUMS>
+INLINE void pin_sums(int* d) {
+#pragma unroll
+    for (int i = 0; i < SUMS; i++) asm volatile("" : "+r"(d[i])::"memory");
+}
+
 template <int WORDS>
 INLINE void pin_operands(uint32_t* a) {
 #pragma unroll
@@ -120,3 +126,14 @@ WGMMA(208, 104, 105, 106, 107, 108, 109, 110)
 WGMMA(224, 112, 113, 114, 115, 116, 117, 118)
 WGMMA(240, 120, 121, 122, 123, 124, 125, 126)
 WGMMA(256, 128, 129, 130, 131, 132, 133, 134)
+
+#define EIGHT_INTEGERS(i)                                                                                       \
+    "+r"(d[i]), "+r"(d[i + 1]), "+r"(d[i + 2]), "+r"(d[i + 3]), "+r"(d[i + 4]), "+r"(d[i + 5]), "+r"(d[i + 6]), \
+        "+r"(d[i + 7])
+
+// Signed bytes, whose sums are exact, against 80 rows of B.
+INLINE void wgmma_int8_80(int* d, uint64_t a, uint64_t b, int accumulate) {
+    asm volatile(WGMMA_START(80, 42, "k32.s32.s8.s8") "%40, %41, p; }"
+                 : EIGHT_INTEGERS(0), EIGHT_INTEGERS(8), EIGHT_INTEGERS(16), EIGHT_INTEGERS(24), EIGHT_INTEGERS(32)
+                 : "l"(a), "l"(b), "r"(accumulate));
+}

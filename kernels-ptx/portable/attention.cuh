@@ -2,14 +2,18 @@
 // Both follow FlashAttention-2 (Dao, 2023): scores never leave the registers, and the softmax is online.
 //
 //   in   projected    [panel rows, query heads x (query 256, gate 256) | keys | values]  bf16
-//        keys_values  [pages, keys | values]                                             bf16, from store_keys
+//        keys_values  [pages, keys | values]                                             bf16 or INT8, from store_keys
 //   out  mixed        [panel rows, query heads x 256]                                    bf16
 //
 // A block owns 128 queries that share a key head, 16 a warp. It meets the keys a tile at a time, counted from each
 // segment's start: its own segment first, then each ancestor. Keys that a query must not see leave its sums
 // unchanged, so its bits do not depend on its neighbours.
+//
+// Far into a long segment the keys may be INT8 (int8_keys.cuh). A block meets all those in BF16 first, then rounds its
+// queries to INT8 and goes through the segments again for the rest.
 #pragma once
 
+#include <portable/int8_keys.cuh>
 #include <portable/softmax.cuh>
 
 constexpr int HEAD = ATTENTION_HEAD;
@@ -110,6 +114,30 @@ struct WarpQueries {
         __syncwarp();
     }
 
+    // Rounds those in the room to INT8, in its first two quarters. Returns the scales of the lane's two.
+    INLINE float2 narrow() const {
+        constexpr int SCALE_PIECE = INT8_KEY_SCALE_AT / 16;
+        const int piece = lane_index() % 8;
+#pragma unroll 1
+        for (int place = lane_index() / 8; place < 16; place += 4) {
+            float x[4][8];
+            uint2 codes[4];
+#pragma unroll
+            for (int quarter = 0; quarter < 4; quarter++) {
+                unpack_eight(load<uint4>(at(place, 8 * quarter + piece)), x[quarter]);
+            }
+            const float scale = round_to_int8<8>(x, codes);
+#pragma unroll
+            for (int quarter = 0; quarter < 4; quarter++) {
+                store(at(place, 4 * quarter + piece / 2) + piece % 2 * 8, codes[quarter]);
+            }
+            if (piece == 0) store(at(place, SCALE_PIECE), scale * INVERSE_SQRT_HEAD);
+        }
+        __syncwarp();
+        const int place = lane_index() / 4;
+        return {load<float>(at(place, SCALE_PIECE)), load<float>(at(place + 8, SCALE_PIECE))};
+    }
+
     // Scales, gates and stores the sums, by way of the room.
     INLINE void finish(const float (&out)[HEAD / 8][4], float2 scale) const {
         const int lane = lane_index();
@@ -141,15 +169,25 @@ struct WarpQueries {
     }
 };
 
-// Walks a block's tiles of keys, through its list of runs.
-template <int KEYS>
+INLINE bool meets_int8_keys(const AttentionParams& p) { return p.tiles[blockIdx.x].int8_keys.first_run != NO_RUN; }
+
+// Walks a block's tiles of keys in one format, through its list of runs.
+template <int KEYS, bool IS_INT8>
 struct KeyCursor {
+    // The quarters of a head that the keys' values fill, and the MMAs that make one score.
+    static constexpr int QUARTERS = IS_INT8 ? 2 : 4;
+    static constexpr int STEPS = 4 * QUARTERS;
+
     // The page of the tile's first key.
     int row;
     int next_run;
     Visible visible;
 
-    INLINE explicit KeyCursor(const AttentionParams& p) { enter(p, p.tiles[blockIdx.x].first_run); }
+    INLINE static const KeyList& list(const AttentionParams& p) {
+        return IS_INT8 ? p.tiles[blockIdx.x].int8_keys : p.tiles[blockIdx.x].bf16_keys;
+    }
+
+    INLINE explicit KeyCursor(const AttentionParams& p) { enter(p, list(p).first_run); }
 
     INLINE void enter(const AttentionParams& p, int index) {
         const AttentionTile& tile = p.tiles[blockIdx.x];
@@ -157,9 +195,10 @@ struct KeyCursor {
         row = run.first_row + p.layer * run.layer_rows;
         next_run = run.next;
         visible = {run.rows, NOT_CAUSAL};
-        if (index == tile.causal_run) {
+        if (index == list(p).causal_run) {
             const int last_row = min((tile.first_query + ATTENTION_TILE_QUERIES - 1) / group_of(p), tile.rows - 1);
-            visible = {tile.offset + last_row + 1, 0};
+            const int first_key = list(p).causal_first_key;
+            visible = {min(run.rows, tile.offset + last_row + 1 - first_key), first_key};
         }
     }
 

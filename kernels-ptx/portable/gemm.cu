@@ -4,12 +4,16 @@
 //        activations  [rows, inputs]                 bf16
 //   out  by epilogue (gemm.cuh); grid.y slices the inputs, for EPILOGUE_PARTIALS only
 //
-// A block owns TILES x 128 features x ROWS rows, and a warp 32 of the features: with one tile for half of the rows, and
-// with two for all of them, which halves the widening for each MMA. Both operands take a stage's inputs in the order
-// that gives each lane 16 neighbours, one NVFP4 block. A sum runs over the stages in order, whatever the block's shape.
-// Over experts, a table gives each block its rows and their expert (experts.cu).
+// A block owns TILES x 128 features x ROWS rows. A warp has 32 of the features for all of the rows, and so each weight
+// is widened once. Both operands take a stage's inputs in the order that gives each lane 16 neighbours, one NVFP4
+// block. A sum runs over the stages in order, whatever the block's shape. Over experts, a table gives each block its
+// rows and their expert (experts.cu).
+#include <atoms/mma.cuh>
 #include <portable/gemm.cuh>
 #include <portable/gemm_ring.cuh>
+
+// A last tile with no more rows than this has a shorter loop.
+constexpr int FEW_ROWS = 32;
 
 // FP32, as [slice, feature, row].
 template <int SUMS>
@@ -29,20 +33,55 @@ INLINE void store_partials(const GemmParams& p, const float (&sums)[2][SUMS], in
 // `feature` and `first_row` are those of the lane's first sum.
 template <int FORMAT, int SUMS>
 INLINE void finish(GemmParams p, float (&sums)[2][SUMS], int expert_tile, int feature, int first_row, int end_row) {
-    if (FORMAT == FORMAT_BF16 && p.bias) {
-        activate(sums[0], load<float2>(p.bias + feature), p.gelu);
-        activate(sums[1], load<float2>(p.bias + feature + 2), p.gelu);
+    if (FORMAT == FORMAT_BF16 && p.activation.bias) {
+        activate(p.activation, sums[0], load<float2>(p.activation.bias + feature));
+        activate(p.activation, sums[1], load<float2>(p.activation.bias + feature + 2));
     }
     if (p.epilogue == EPILOGUE_PARTIALS) store_partials(p, sums, feature, first_row);
     p.feature_scales += expert_tile * TILE_FEATURES;
     store_sums(p, sums, feature, first_row, end_row);
 }
 
+// The main loop, over the tile's first ROWS rows. A piece is eight rows of half a stage, and is read a little ahead of
+// its MMAs. So the block's barrier comes before a stage's last pieces, which run while the next stage's first are read.
+template <int ROWS, int SUMS, typename Ring>
+INLINE void sum_stages(float (&sums)[2][SUMS], Ring& ring, int stages) {
+    constexpr int HALF_PIECES = ROWS / 8;
+    constexpr int PIECES = 2 * HALF_PIECES;
+    constexpr int AHEAD = 2;
+    const auto read_piece = [&](int piece) { return ring.read_rows(piece % HALF_PIECES * 8, piece / HALF_PIECES); };
+
+    ring.advance();
+    auto first_half = ring.read_weights(0);
+    uint4 pieces[PIECES];
+#pragma unroll
+    for (int piece = 0; piece < AHEAD; piece++) pieces[piece] = read_piece(piece);
+
+#pragma unroll 1
+    for (int stage = 0; stage < stages; stage++) {
+        const WideHalf halves[2] = {first_half.widened(), ring.read_weights(1).widened()};
+#pragma unroll
+        for (int piece = 0; piece < PIECES; piece++) {
+            const uint4 x = pieces[piece];
+            if (piece == 1) ring.fetch();
+            if (piece + AHEAD == PIECES) {
+                ring.advance();
+                first_half = ring.read_weights(0);
+            }
+            pieces[(piece + AHEAD) % PIECES] = read_piece((piece + AHEAD) % PIECES);
+
+            const WideHalf& weights = halves[piece / HALF_PIECES];
+            const int at = piece % HALF_PIECES * 4;
+            mma_bf16(&sums[0][at], weights.a[0][0], x.x, x.y);
+            mma_bf16(&sums[1][at], weights.a[0][1], x.x, x.y);
+            mma_bf16(&sums[0][at], weights.a[1][0], x.z, x.w);
+            mma_bf16(&sums[1][at], weights.a[1][1], x.z, x.w);
+        }
+    }
+}
+
 template <int FORMAT, int TILES, int ROWS>
 INLINE void gemm(const GemmParams& p) {
-    constexpr int WARP_ROWS = ROWS / 2 * TILES;
-    const int quarter = warp_index() % 4;
-    const int group = warp_index() / 4;
     // The gates follow the projection that reads the same rows.
     const bool beside = p.epilogue == EPILOGUE_PARTIALS;
     await_inputs(beside);
@@ -58,8 +97,7 @@ INLINE void gemm(const GemmParams& p) {
         column = place.features;
         span = {0, place.rows * ROWS, p.rows};
     }
-    const int tile = p.first_tile + column * TILES + group % TILES;
-    const int warp_row = group / TILES * WARP_ROWS;
+    const int tile = p.first_tile + column * TILES + warp_index() / 4 % TILES;
     const int expert_tile = span.expert * p.feature_tiles;
     const int all_stages = p.inputs / GEMM_STAGE_INPUTS;
     const int first_stage = all_stages * blockIdx.y / gridDim.y;
@@ -67,60 +105,32 @@ INLINE void gemm(const GemmParams& p) {
     const byte* const weights =
         p.tiles + (size_t(expert_tile + tile) * all_stages + first_stage) * PortableTile<FORMAT>::BYTES;
 
-    const StoredHalf<FORMAT> first(weights, quarter, 0);
-    StoredHalf<FORMAT> second(weights, quarter, 1);
     GemmRing<FORMAT, TILES, ROWS> ring(p, weights, span, first_stage, stages);
-    float sums[2][WARP_ROWS / 2] = {};
-    if (span.first_row + warp_row >= span.end_row) {
-        // A warp with no rows only helps to fetch.
-#pragma unroll 1
-        for (int stage = 0; stage < stages; stage++) {
-            ring.advance();
-            ring.fetch();
-        }
+    float sums[2][ROWS / 2] = {};
+    if (ROWS > FEW_ROWS && span.end_row - span.first_row <= FEW_ROWS) {
+        sum_stages<FEW_ROWS>(sums, ring, stages);
     } else {
-        WideHalf wide_first = first.widened();
-#pragma unroll 1
-        for (int stage = 0; stage < stages; stage++) {
-            ring.advance();
-            const WideHalf wide_second = second.widened();
-            ring.multiply(sums, wide_first, warp_row, 0);
-            ring.fetch();
-            wide_first = ring.next_weights(quarter, 0).widened();
-            ring.multiply(sums, wide_second, warp_row, 1);
-            second = ring.next_weights(quarter, 1);
-        }
+        sum_stages<ROWS>(sums, ring, stages);
     }
     await_copies<0>();
 
-    const int feature = tile * TILE_FEATURES + quarter * 32 + lane_index() / 4 * 4;
-    const int row = span.first_row + warp_row + lane_index() % 4 * 2;
-    finish<FORMAT>(p, sums, expert_tile, feature, row, span.end_row);
+    const int feature = tile * TILE_FEATURES + threadIdx.x % GEMM_TILE_THREADS / 4 * 4;
+    finish<FORMAT>(p, sums, expert_tile, feature, span.first_row + lane_index() % 4 * 2, span.end_row);
     outlast_previous(beside);
 }
 
-// Two blocks fit the shared memory of Hopper and of a B200, and then one hides the other's start. At 96 rows their
-// registers only just fit too, and on a B200 only in BF16.
-#if __CUDA_ARCH__ == 900
-#define BLOCKS_OF_96_ROWS(FORMAT) 2
-#elif __CUDA_ARCH__ == 1000
-#define BLOCKS_OF_96_ROWS(FORMAT) (FORMAT == FORMAT_BF16 ? 2 : 1)
-#else
-#define BLOCKS_OF_96_ROWS(FORMAT) 1
-#endif
-
-#define GEMM(NAME, FORMAT, FEATURES, ROWS, BLOCKS)                                \
-    KERNEL(gemm_##NAME##_##FEATURES##x##ROWS, GemmParams, GEMM_THREADS, BLOCKS) { \
-        gemm<FORMAT, FEATURES / TILE_FEATURES, ROWS>(p);                          \
+#define GEMM(NAME, FORMAT, FEATURES, ROWS)                                                                   \
+    KERNEL(gemm_##NAME##_##FEATURES##x##ROWS, GemmParams, FEATURES / TILE_FEATURES * GEMM_TILE_THREADS, 1) { \
+        gemm<FORMAT, FEATURES / TILE_FEATURES, ROWS>(p);                                                     \
     }
-#define GEMMS(NAME, FORMAT)                                \
-    GEMM(NAME, FORMAT, 128, 32, 2)                         \
-    GEMM(NAME, FORMAT, 128, 96, BLOCKS_OF_96_ROWS(FORMAT)) \
-    GEMM(NAME, FORMAT, 128, 128, 1)
+#define GEMMS(NAME, FORMAT)     \
+    GEMM(NAME, FORMAT, 128, 32) \
+    GEMM(NAME, FORMAT, 128, 96) \
+    GEMM(NAME, FORMAT, 128, 128)
 
 GEMMS(bf16, FORMAT_BF16)
 GEMMS(fp8, FORMAT_FP8)
 GEMMS(nvfp4, FORMAT_NVFP4)
 // Three stages of two tiles in BF16 would not fit.
-GEMM(fp8, FORMAT_FP8, 256, 128, 1)
-GEMM(nvfp4, FORMAT_NVFP4, 256, 128, 1)
+GEMM(fp8, FORMAT_FP8, 256, 128)
+GEMM(nvfp4, FORMAT_NVFP4, 256, 128)

@@ -35,12 +35,12 @@ INLINE TilePlace place_tile(int index, int feature_tiles, int row_tiles, int ban
     return {inside / height, band * band_tiles + inside % height};
 }
 
-// Adds its two features' biases to an MMA's sums, and then applies any GELU.
+// For an MMA's sums, given the biases of its two features.
 template <int SUMS>
-INLINE void activate(float (&sums)[SUMS], float2 bias, bool has_gelu) {
+INLINE void activate(const Activation& activation, float (&sums)[SUMS], float2 bias) {
 #pragma unroll
-    for (int i = 0; i < SUMS; i++) sums[i] += i / 2 % 2 == 0 ? bias.x : bias.y;
-    if (!has_gelu) return;
+    for (int i = 0; i < SUMS; i++) sums[i] = fmaf(sums[i], activation.gain, i / 2 % 2 == 0 ? bias.x : bias.y);
+    if (!activation.gelu) return;
 #pragma unroll
     for (int i = 0; i < SUMS; i++) sums[i] = gelu_tanh(sums[i]);
 }

@@ -7,7 +7,7 @@
 struct alignas(8) Visible {
     // From the tile's first key to the last of its run that the block needs; zero after the last tile.
     int keys;
-    // Under a causal mask, the first key's row of the run; else so low that it hides nothing.
+    // Under a causal mask, the first key's row, counted as the queries' are; else so low that it hides nothing.
     int first_key;
 };
 constexpr int NOT_CAUSAL = -(1 << 30);
@@ -15,7 +15,7 @@ constexpr int NOT_CAUSAL = -(1 << 30);
 // The running softmax of a lane's two queries, in powers of two.
 template <int KEYS>
 struct Softmax {
-    // Their rows of their own run of keys.
+    // Their rows among those that the pass computes of their segment.
     int own_row[2];
     float shift[2] = {-INFINITY, -INFINITY};
     float total[2] = {};
@@ -33,14 +33,14 @@ struct Softmax {
     }
 
     // Turns scores into weights, and returns what the sums so far must shrink by. They seldom must, since the shift
-    // follows the largest score only in leaps.
-    INLINE float2 weigh(float (&score)[KEYS / 8][4], Visible visible, float score_scale) {
+    // follows the largest score only in leaps. Each query's scores are first multiplied by its own positive scale.
+    INLINE float2 weigh(float (&score)[KEYS / 8][4], Visible visible, float2 scales) {
         constexpr float LEAP = 8;
-        const float scale = LOG2_E * score_scale;
         mask(score, visible);
         float shrink[2];
 #pragma unroll
         for (int half = 0; half < 2; half++) {
+            const float scale = LOG2_E * (half == 0 ? scales.x : scales.y);
             float top = -INFINITY;
 #pragma unroll
             for (int n = 0; n < KEYS / 8; n++) top = fmaxf(top, fmaxf(score[n][2 * half], score[n][2 * half + 1]));

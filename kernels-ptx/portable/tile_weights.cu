@@ -12,14 +12,6 @@
 
 INLINE bool holds_nan(uint32_t codes) { return ((codes & 0x7F7F7F7F) + 0x01010101) & 0x80808080; }
 
-// Puts codes 2i and 2i + 1 at the same place of the two halves, so that one shift finds both.
-INLINE uint32_t pair_nibbles(uint32_t codes) {
-    uint32_t paired = 0;
-#pragma unroll
-    for (int k = 0; k < 8; k++) paired |= (codes >> 4 * k & 15) << (k / 2 * 4 + k % 2 * 16);
-    return paired;
-}
-
 // The warp's row of the tensor, and where it goes.
 struct Row {
     int index;
@@ -61,17 +53,20 @@ INLINE void tile_portable_row(const TileWeightsParams& p, const Row& row) {
         const size_t from = size_t(row.index) * row.blocks + block;
         const int lane = 4 * row.g + block % 4;
         byte* const tile = p.tiles + (size_t(row.tile) * (row.blocks / 4) + block / 4) * Tile::BYTES;
+        // A negative scale hands its sign to its codes.
+        const uint32_t scale = FORMAT == FORMAT_NVFP4 ? p.block_scales[from] : 0;
+        const uint32_t signs = scale & 0x80 ? 0x88888888 : 0;
 #pragma unroll
         for (int k = 0; k < Tile::PIECES; k++) {
             const uint32_t stored = load<uint32_t>(p.values + (from * Tile::PIECES + k) * 4);
             const int word = Tile::word(row.f, k);
             nan |= FORMAT == FORMAT_FP8 && holds_nan(stored);
             store(tile + Tile::piece_offset(row.w, word / 4, lane) + word % 4 * 4,
-                  FORMAT == FORMAT_NVFP4 ? pair_nibbles(stored) : stored);
+                  FORMAT == FORMAT_NVFP4 ? scatter_e2m1(stored ^ signs) : stored);
         }
         if (FORMAT == FORMAT_NVFP4) {
-            nan |= holds_nan(uint32_t(p.block_scales[from]));
-            tile[Tile::scales_offset(row.w, lane) + row.f] = p.block_scales[from];
+            nan |= holds_nan(scale);
+            tile[Tile::scales_offset(row.w, lane) + row.f] = scale & 0x7F;
         }
     }
     row.store_scale(p, FORMAT == FORMAT_NVFP4 ? p.scale * NVFP4_WIDENING_LOSS : p.scale, nan);
@@ -84,6 +79,28 @@ KERNEL(tile_portable, TileWeightsParams, ITEM_WARPS * 32, 1) {
     if (p.format == FORMAT_BF16) tile_portable_row<FORMAT_BF16>(p, row);
     if (p.format == FORMAT_FP8) tile_portable_row<FORMAT_FP8>(p, row);
     if (p.format == FORMAT_NVFP4) tile_portable_row<FORMAT_NVFP4>(p, row);
+}
+
+// The power of two that brings the largest of an FP8 row's codes near the top of E4M3. The tensor's one scale can leave
+// a row so small that its sums would underflow the GEMM's FP16 totals.
+INLINE float fp8_gain(const TileWeightsParams& p, const Row& row) {
+    const byte* const codes = p.values + size_t(row.index) * p.inputs;
+    uint32_t largest = 0;
+    for (int at = 4 * lane_index(); at < p.inputs; at += 4 * 32) {
+        const uint32_t four = load<uint32_t>(codes + at);
+#pragma unroll
+        for (int i = 0; i < 4; i++) largest = max(largest, four >> 8 * i & 0x7F);
+    }
+    // Eight codes are a doubling, and 0x7E is 448.
+    return 1 << max(0x7E - int(max_lanes<32>(largest)), 0) / 8;
+}
+
+// Four codes times a power of two, which is exact. NaN stays NaN.
+INLINE uint32_t amplified(uint32_t codes, float gain) {
+    const auto pair = [&](int i) {
+        return pack_e4m3(from_e4m3(codes >> i) * gain, from_e4m3(codes >> (i + 8)) * gain);
+    };
+    return gain == 1 ? codes : pair(0) | pair(16) << 16;
 }
 
 // NVFP4 keeps its codes, and a negative scale hands them its sign. Reference: formats::widen_nvfp4.
@@ -99,7 +116,8 @@ KERNEL(tile_sm90, TileWeightsParams, ITEM_WARPS * 32, 1) {
     const int g = p.feature_step == 2 ? inside / 2 : inside % 8;
     const int h = p.feature_step == 2 ? inside % 2 : inside / 8;
 
-    float divisor = 1;
+    const float gain = p.format == FORMAT_FP8 ? fp8_gain(p, row) : 1;
+    float divisor = 1 / gain;
     float largest = 0;
     if (p.format == FORMAT_NVFP4) {
         for (int block = lane_index(); block < row.blocks; block += 32) {
@@ -131,7 +149,8 @@ KERNEL(tile_sm90, TileWeightsParams, ITEM_WARPS * 32, 1) {
         } else {
             byte* const tile = p.tiles + (first_tile + block / 8) * SM90_TILE_BYTES<FORMAT_FP8>;
             const uint4 codes = load<uint4>(p.values + (first + block) * 16);
-            const uint32_t quarters[4] = {codes.x, codes.y, codes.z, codes.w};
+            const uint32_t quarters[4] = {amplified(codes.x, gain), amplified(codes.y, gain), amplified(codes.z, gain),
+                                          amplified(codes.w, gain)};
             store_fp8_block(tile, 16 * warp + 8 * h + g, block % 8, quarters);
         }
     }

@@ -6,7 +6,7 @@
 
 // A portable tile is 128 features x 64 inputs. Lane 4g + t of a warp owns inputs 16t to 16t + 15 of its four features,
 // and multiplies them in four steps of two MMAs. Its words lie in the order of their use, as 16-byte pieces
-// [warp, piece, lane]; NVFP4's scales follow as [warp, lane, feature].
+// [warp, piece, lane]. NVFP4's are scattered (widen.cuh), and its unsigned scales follow as [warp, lane, feature].
 template <int FORMAT>
 struct PortableTile {
     static constexpr int PIECES = FORMAT == FORMAT_BF16 ? 8 : FORMAT == FORMAT_FP8 ? 4 : 2;
@@ -35,8 +35,8 @@ template <int FORMAT>
 struct StoredHalf {
     using Tile = PortableTile<FORMAT>;
     uint32_t words[Tile::PIECES * 2];
-    // NVFP4's, as BF16 pairs.
-    uint32_t scales[4];
+    // NVFP4's in BF16: those of features 0 and 2, and those of 1 and 3.
+    uint32_t scales[2];
 
     INLINE StoredHalf(const byte* tile, int warp, int half) {
 #pragma unroll
@@ -49,9 +49,12 @@ struct StoredHalf {
         }
         if constexpr (FORMAT == FORMAT_NVFP4) {
             const uint32_t codes = load<uint32_t>(tile + Tile::scales_offset(warp, lane_index()));
-            // An E2M1 code reads 2^126 too small, and 2^118 is as much of that as a scale can take on.
 #pragma unroll
-            for (int f = 0; f < 4; f++) scales[f] = multiply_bf16(widen_scale(codes, f), power_of_two_pair(118));
+            for (int odd = 0; odd < 2; odd++) {
+                const uint32_t fields = (odd ? codes >> 4 : codes << 4) & 0x07F007F0;
+                // An E2M1 code reads 2^126 too small, and 2^118 is as much of that as a scale can take on.
+                scales[odd] = multiply_bf16(multiply_bf16(fields, power_of_two_pair(120)), power_of_two_pair(118));
+            }
         }
     }
 
@@ -62,7 +65,7 @@ struct StoredHalf {
         } else if constexpr (FORMAT == FORMAT_FP8) {
             return widen_e4m3_pair(words[Tile::word(f, i / 2)], i % 2 * 2, i % 2 * 2 + 1);
         } else {
-            return multiply_bf16(spread_e2m1_pair(words[Tile::word(f, 0)], i), scales[f]);
+            return multiply_bf16(gather_e2m1_pair(words[Tile::word(f, 0)], i), repeat_half(scales[f % 2], f / 2));
         }
     }
 

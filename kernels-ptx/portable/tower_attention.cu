@@ -11,10 +11,16 @@
 #include <portable/softmax.cuh>
 #include <portable/tower.cuh>
 
-// One head of one group of slots, on its way to the slabs.
+// One head of one group of slots, on its way to the slabs. It waits in shared memory as [part, slot, value].
 template <typename S>
 struct GroupWriter {
+    static constexpr int THREADS = ITEM_WARPS * 32;
     static constexpr int HALF = S::HEAD / 2;
+    static constexpr int PIECES = S::HEAD / 8;
+    // An odd count of pieces keeps eight slots in different banks.
+    static constexpr int ROW_BYTES = (PIECES | 1) * 16;
+    static_assert(3 * TOWER_GROUP_SLOTS * ROW_BYTES <= TOWER_SLABS_SHARED_BYTES, "the host asks for enough");
+    static_assert(THREADS == 4 * TOWER_GROUP_SLOTS, "four threads share a slot, and a warp has eight slots");
     const TowerAttentionParams& p;
     const TowerImage image;
     const int head;
@@ -22,84 +28,105 @@ struct GroupWriter {
 
     INLINE int patch(int slot) const { return first_slot + slot - image.first_slot; }
 
-    // Zeros after the image's last patch.
-    template <typename T>
-    INLINE T read(SlabPart part, int slot, int value) const {
-        if (patch(slot) >= patches_of(image)) return T{};
-        const bf16* const row = p.projected + size_t(image.first_row + patch(slot)) * p.stride;
-        return load<T>(row + (part * p.heads + head) * S::HEAD + value);
+    INLINE static byte* staged(int part, int slot, int value) {
+        return shared_memory() + (part * TOWER_GROUP_SLOTS + slot) * ROW_BYTES + 2 * value;
     }
 
-    INLINE byte* place(SlabPart part, int slot, int value) const {
-        return S::at(p, part, head, first_slot + slot / 8 * 8) + value / 8 * CORE_BYTES + slot % 8 * 16 + value % 8 * 2;
-    }
-
-    // Turns four pairs of a query and of a key. The first half of the pairs turn by the row, the rest by the column.
-    INLINE void rotate(int slot, int first_pair) const {
-        const PatchPlace at = place_of_patch(image, patch(slot));
-        float sine[4];
-        float cosine[4];
+    // A warp fetches its own slots. Those after the image's last patch get zeros.
+    INLINE void fetch() const {
 #pragma unroll
-        for (int i = 0; i < 4; i++) {
-            const int pair = first_pair + i;
+        for (int item = lane_index(); item < 8 * PIECES; item += 32) {
+            const int slot = threadIdx.x / 32 * 8 + item / PIECES;
+            const int value = item % PIECES * 8;
+            const bf16* const row = p.projected + size_t(image.first_row + patch(slot)) * p.stride;
+#pragma unroll
+            for (int part = QUERIES; part <= VALUES; part++) {
+                const bf16* const from = row + (part * p.heads + head) * S::HEAD + value;
+                copy_async(staged(part, slot, value), from, patch(slot) < patches_of(image));
+            }
+        }
+        commit_copies();
+    }
+
+    // A lane turns every fourth pair of one slot. The first half of the pairs turn by the row, the rest by the column.
+    struct Turns {
+        float sine[HALF / 4];
+        float cosine[HALF / 4];
+    };
+
+    INLINE Turns turns() const {
+        const PatchPlace at = place_of_patch(image, patch(threadIdx.x / 4));
+        Turns turns;
+#pragma unroll
+        for (int i = 0; i < HALF / 4; i++) {
+            const int pair = 4 * i + threadIdx.x % 4;
             const float angle =
                 reduced_angle((pair < HALF / 2 ? at.row : at.column) * p.frequencies[pair % (HALF / 2)]);
-            sine[i] = __sinf(angle);
-            cosine[i] = __cosf(angle);
+            turns.sine[i] = __sinf(angle);
+            turns.cosine[i] = __cosf(angle);
         }
-        const uint2 given[2][2] = {
-            {read<uint2>(QUERIES, slot, first_pair), read<uint2>(QUERIES, slot, first_pair + HALF)},
-            {read<uint2>(KEYS, slot, first_pair), read<uint2>(KEYS, slot, first_pair + HALF)}};
+        return turns;
+    }
+
+    INLINE static void rotate(SlabPart part, const Turns& turns) {
+        bf16* const values = reinterpret_cast<bf16*>(staged(part, threadIdx.x / 4, threadIdx.x % 4));
 #pragma unroll
-        for (int part = QUERIES; part <= KEYS; part++) {
-            float x[8];
-            float turned[8];
-            unpack_eight({given[part][0].x, given[part][0].y, given[part][1].x, given[part][1].y}, x);
-#pragma unroll
-            for (int i = 0; i < 4; i++) {
-                turned[i] = fmaf(x[i], cosine[i], -x[4 + i] * sine[i]);
-                turned[4 + i] = fmaf(x[4 + i], cosine[i], x[i] * sine[i]);
-            }
-            const uint4 packed = pack_eight(turned);
-            store(place(SlabPart(part), slot, first_pair), uint2{packed.x, packed.y});
-            store(place(SlabPart(part), slot, first_pair + HALF), uint2{packed.z, packed.w});
+        for (int i = 0; i < HALF / 4; i++) {
+            const float x = low_bf16(values[4 * i]);
+            const float y = low_bf16(values[HALF + 4 * i]);
+            const uint32_t turned =
+                pack_bf16(fmaf(x, turns.cosine[i], -y * turns.sine[i]), fmaf(y, turns.cosine[i], x * turns.sine[i]));
+            values[4 * i] = turned;
+            values[HALF + 4 * i] = turned >> 16;
         }
     }
 
-    // Two neighbouring values of eight slots.
-    INLINE void transpose(int slot, int value) const {
-        uint32_t pairs[8];
+    // The warp's slots of queries or keys, with their padding.
+    INLINE void store_cores(SlabPart part) const {
+        const int warp_slot = threadIdx.x / 32 * 8;
 #pragma unroll
-        for (int i = 0; i < 8; i++) pairs[i] = read<uint32_t>(VALUES, slot + i, value);
-        byte* const core = S::at(p, VALUES, head, first_slot) + value / 8 * S::VALUE_STRIDE + slot / 8 * CORE_BYTES;
+        for (int item = lane_index(); item < S::KEY_STRIDE / 16; item += 32) {
+            const uint4 piece =
+                item / 8 < PIECES ? load<uint4>(staged(part, warp_slot + item % 8, item / 8 * 8)) : uint4{};
+            store(S::at(p, part, head, first_slot + warp_slot) + 16 * item, piece);
+        }
+    }
+
+    INLINE void store_values() const {
+        const int lane = lane_index();
+        const int warp = threadIdx.x / 32;
+        byte* const to = S::at(p, VALUES, head, first_slot) + warp * CORE_BYTES + 4 * lane;
 #pragma unroll
-        for (int half = 0; half < 2; half++) {
-            const auto joined = [&](int i) { return __byte_perm(pairs[i], pairs[i + 1], half == 0 ? 0x5410 : 0x7632); };
-            store(core + (value % 8 + half) * 16, uint4{joined(0), joined(2), joined(4), joined(6)});
+        for (int first = 0; first < PIECES; first += 4) {
+            uint32_t cores[4];
+            load_matrices_transposed(cores, staged(VALUES, 8 * warp + lane % 8, min(first + lane / 8, PIECES - 1) * 8));
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                if (first + i < PIECES) store(to + (first + i) * S::VALUE_STRIDE, cores[i]);
+            }
         }
     }
 };
 
-// Block (x, y) owns group x of the slots, for head y.
+// Block (x, y) owns group y of the slots, for head x.
 template <typename S>
 INLINE void write_slabs(const TowerAttentionParams& p) {
-    constexpr int QUADS = S::HEAD / 8;
-    await_previous_kernel();
-    const int first_slot = blockIdx.x * TOWER_GROUP_SLOTS;
+    const int first_slot = blockIdx.y * TOWER_GROUP_SLOTS;
     int index = p.image_count - 1;
     while (p.images[index].first_slot > first_slot) index--;
-    const GroupWriter<S> writer{p, p.images[index], int(blockIdx.y), first_slot};
+    const GroupWriter<S> writer{p, p.images[index], int(blockIdx.x), first_slot};
+    await_previous_kernel();
 
-    for (int item = threadIdx.x; item < TOWER_GROUP_SLOTS * QUADS; item += blockDim.x) {
-        writer.rotate(item / (8 * QUADS) * 8 + item % 8, item / 8 % QUADS * 4);
-    }
-    for (int item = threadIdx.x; item < TOWER_GROUP_SLOTS / 8 * (S::HEAD / 2); item += blockDim.x) {
-        writer.transpose(item / (S::HEAD / 2) * 8, item % (S::HEAD / 2) * 2);
-    }
-    if (S::HEAD % 16 != 0 && threadIdx.x < 2 * TOWER_GROUP_SLOTS) {
-        const SlabPart part = SlabPart(threadIdx.x / TOWER_GROUP_SLOTS);
-        store(writer.place(part, threadIdx.x % TOWER_GROUP_SLOTS, S::HEAD), uint4{});
-    }
+    writer.fetch();
+    const auto turns = writer.turns();
+    await_copies<0>();
+    __syncwarp();
+    writer.store_values();
+    writer.rotate(QUERIES, turns);
+    writer.rotate(KEYS, turns);
+    __syncwarp();
+    writer.store_cores(QUERIES);
+    writer.store_cores(KEYS);
 }
 
 template <int BYTES>
@@ -172,7 +199,7 @@ INLINE void attend(const TowerAttentionParams& p) {
         uint32_t weights[2][SLOTS / 16][4];
 #pragma unroll
         for (int m = 0; m < 2; m++) {
-            shrink_sums(out[m], softmax[m].weigh(score[m], visible, p.score_scale));
+            shrink_sums(out[m], softmax[m].weigh(score[m], visible, {p.score_scale, p.score_scale}));
 #pragma unroll
             for (int k = 0; k < SLOTS / 16; k++) sums_to_operand(weights[m][k], score[m][2 * k], score[m][2 * k + 1]);
         }
@@ -198,7 +225,7 @@ INLINE void attend(const TowerAttentionParams& p) {
         store_attended<S::HEAD>(p, tile, first_query + 16 * m, out[m], softmax[m].inverse_total());
 }
 
-KERNEL(tower_slabs_64, TowerAttentionParams, ITEM_WARPS * 32, 1) { write_slabs<Slab<64>>(p); }
-KERNEL(tower_slabs_72, TowerAttentionParams, ITEM_WARPS * 32, 1) { write_slabs<Slab<72>>(p); }
+KERNEL(tower_slabs_64, TowerAttentionParams, ITEM_WARPS * 32, 5) { write_slabs<Slab<64>>(p); }
+KERNEL(tower_slabs_72, TowerAttentionParams, ITEM_WARPS * 32, 5) { write_slabs<Slab<72>>(p); }
 KERNEL(tower_attend_64, TowerAttentionParams, TOWER_ATTENTION_THREADS, 2) { attend<Slab<64>>(p); }
 KERNEL(tower_attend_72, TowerAttentionParams, TOWER_ATTENTION_THREADS, 2) { attend<Slab<72>>(p); }

@@ -49,14 +49,14 @@ struct Epilogue {
 
     INLINE void fetch_biases() const {
         const int first = threadIdx.x / 32 % 4 * 16 + lane_index() * 4;
-        if (lane_index() < 4) copy_async(warp_biases() + lane_index() * 4, p.bias + first_feature() + first);
+        if (lane_index() < 4) copy_async(warp_biases() + lane_index() * 4, p.activation.bias + first_feature() + first);
         commit_copies();
     }
 
     // Comes before the main loop.
     INLINE void prefetch() const {
         if (!Tile::IS_BF16) fetch_scales();
-        if (Tile::IS_BF16 && p.bias) fetch_biases();
+        if (Tile::IS_BF16 && p.activation.bias) fetch_biases();
         if (adds_exactly()) fetch_residual(0);
     }
 
@@ -79,7 +79,7 @@ struct Epilogue {
         if (!is_leader()) return;
         const int row = work.first_row + piece * PIECE_ROWS;
         const int rows = min(rows_in(piece), p.end_row - row);
-        if (rows <= 0) return;
+        if (rows <= 0 || repeats_its_pair(p, work)) return;
         if (p.epilogue == EPILOGUE_GATED) {
             tma_store<PIECE_ROWS>(results, p.out, first_feature() / 2, row, rows);
         } else if (Tile::IS_BF16 || p.epilogue == EPILOGUE_STORE) {
@@ -167,9 +167,9 @@ struct Epilogue {
 
     INLINE void store(typename Tile::Sums& sums) const {
         await_copies<0>();
-        if (Tile::IS_BF16 && p.bias) {
+        if (Tile::IS_BF16 && p.activation.bias) {
             __syncwarp();
-            activate(sums, {warp_biases()[lane_index() / 4], warp_biases()[lane_index() / 4 + 8]}, p.gelu);
+            activate(p.activation, sums, {warp_biases()[lane_index() / 4], warp_biases()[lane_index() / 4 + 8]});
         }
         if (p.epilogue == EPILOGUE_GATED) {
             store_gated(sums);

@@ -1,7 +1,7 @@
 // How a consumer warpgroup of Hopper's GEMM (gemm.cuh) sums one slice of a tile.
 //
 // In E4M3 the tensor core keeps only about 14 bits of a running sum, which would lose ordinary channels beside an
-// outlier. So it sums a run of 512 or 1,024 inputs at a time, and the runs are totalled in FP16, which leaves the
+// outlier. So it sums a run of 1,024 inputs at a time, and the runs are totalled in FP16, which leaves the
 // registers for a wide tile and has three more bits than the result. The second warpgroup's first run is half as long,
 // so that one multiplies while the other totals. The order of a sum is the same for every tile.
 #pragma once
@@ -10,6 +10,8 @@
 #include <atoms/sm90_tma.cuh>
 #include <sm90/gemm_tile.cuh>
 
+// The error of a run's sum grows with the root of its length.
+constexpr int RUN_STAGES = 8;
 // The widest row has 24,576 products of at most 448 x 448, and FP16 ends at 65,504.
 constexpr float TOTAL_SCALE = 0x1p-17f;
 // A stage is four wgmma steps of this many bytes of inputs.
@@ -226,14 +228,14 @@ INLINE void sum_in_runs(const Sm90GemmParams& p, typename Tile::Sums& sums, type
                         int group) {
     Weights weights(ring, group);
     Totals<Tile> totals{group};
-    int run = group == 1 && stages > p.run_stages ? p.run_stages / 2 : min(stages, p.run_stages);
+    int run = group == 1 && stages > RUN_STAGES ? RUN_STAGES / 2 : min(stages, RUN_STAGES);
 #pragma unroll 1
     for (;;) {
         weights.sum_run(p, sums, ring, run);
         stages -= run;
         if (stages == 0) break;
         totals.add(sums);
-        run = min(stages, p.run_stages);
+        run = min(stages, RUN_STAGES);
     }
     totals.add_to(sums);
 }

@@ -66,6 +66,7 @@ struct WorkItem {
 };
 
 // A block's work in its `turn`th turn. The blocks of a pair take neighbouring features of the same rows and slice.
+// Of an odd count of tiles, both take the last.
 template <typename Tile>
 INLINE WorkItem work_item(const Sm90GemmParams& p, int turn) {
     const int member = blockIdx.x & p.paired;
@@ -75,15 +76,20 @@ INLINE WorkItem work_item(const Sm90GemmParams& p, int turn) {
     const int slice = item % p.slices;
     const int index = p.split_k ? item / p.slices : team + item / p.slices * teams;
 
-    const int columns = p.feature_tiles >> p.paired;
+    const int columns = (p.feature_tiles + p.paired) >> p.paired;
     const int row_tiles = divide_up(p.end_row - p.first_row, Tile::ROWS);
     if (index >= columns * row_tiles) return {};
     const TilePlace place = place_tile(index, columns, row_tiles, p.band_tiles);
     const int all_stages = p.inputs / Tile::STAGE_INPUTS;
     const int first_stage = all_stages * slice / p.slices;
     const int end_stage = all_stages * (slice + 1) / p.slices;
-    return {p.first_tile + (place.features << p.paired) + member, p.first_row + place.rows * Tile::ROWS, slice,
-            first_stage, end_stage - first_stage};
+    const int tile = min((place.features << p.paired) + member, p.feature_tiles - 1);
+    return {p.first_tile + tile, p.first_row + place.rows * Tile::ROWS, slice, first_stage, end_stage - first_stage};
+}
+
+// Whether the block has the same work as the other of its pair. It then helps to fetch the rows, and stores nothing.
+INLINE bool repeats_its_pair(const Sm90GemmParams& p, const WorkItem& work) {
+    return p.paired && int(blockIdx.x % 2) != (work.feature_tile - p.first_tile) % 2;
 }
 
 struct BoxRows {

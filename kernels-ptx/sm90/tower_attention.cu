@@ -94,7 +94,7 @@ INLINE void consume(const TowerAttentionParams& p, int patches, int group) {
     const auto weigh = [&] {
         pin_sums<SLOTS / 2>(score[0]);
         keys.release();
-        shrink = softmax.weigh(score, {keys_left, NOT_CAUSAL}, p.score_scale);
+        shrink = softmax.weigh(score, {keys_left, NOT_CAUSAL}, {p.score_scale, p.score_scale});
         keys_left -= SLOTS;
     };
     const auto pack_weights = [&] {

@@ -102,7 +102,43 @@ void add_carelessly(Floats& sum, const Floats (&a)[32], const float (&b)[32]) {
     sum = exponent == EXPONENT ? NAN : Floats(Words(__builtin_convertvector(total, Floats) * step) & ~0x3FF);
 }
 
+// Adds the products of 16 rows and 8 columns of 32 signed bytes to the sums that the lanes hold from `first` on.
+template <typename Lane>
+void add_int8(Lane* const* lanes, int first, const unsigned char (&a)[16][32], const unsigned char (&b)[8][32]) {
+    for (int row = 0; row < 16; row++) {
+        for (int n = 0; n < 8; n++) {
+            int sum = 0;
+            for (int k = 0; k < 32; k++) sum += int8_t(a[row][k]) * int8_t(b[n][k]);
+            lanes[row % 8 * 4 + n / 2]->d[first + row / 8 * 2 + n % 2] += sum;
+        }
+    }
+}
+
 }  // namespace
+
+void Int8Lane::combine(Int8Lane* const* lanes) {
+    unsigned char a[16][32];
+    unsigned char b[8][32];
+    for (int lane = 0; lane < 32; lane++) {
+        const int g = lane / 4;
+        const int t = lane % 4;
+        for (int r = 0; r < 4; r++) memcpy(&a[g + r % 2 * 8][r / 2 * 16 + 4 * t], lanes[lane]->a + r, 4);
+        for (int r = 0; r < 2; r++) memcpy(&b[g][r * 16 + 4 * t], lanes[lane]->b + r, 4);
+    }
+    add_int8(lanes, 0, a, b);
+}
+
+void Int8WgmmaLane::combine(Int8WgmmaLane* const* lanes) {
+    const Int8WgmmaLane& all = *lanes[0];
+    unsigned char a[16][32];
+    unsigned char b[8][32];
+    for (int lane = 0; lane < 32 && !all.accumulate; lane++) std::fill_n(lanes[lane]->d, all.columns / 2, 0);
+    for (int m = 0; m < 16; m++) read_operand_row(a[m], all.a, threadIdx.x / 32 % 4 * 16 + m, false);
+    for (int first = 0; first < all.columns; first += 8) {
+        for (int n = 0; n < 8; n++) read_operand_row(b[n], all.b, first + n, false);
+        add_int8(lanes, first / 2, a, b);
+    }
+}
 
 template <int EACH>
 void MmaLane<EACH>::combine(MmaLane* const* lanes) {

@@ -1,7 +1,7 @@
 """Holds the vision tower's error to that of transformers in BF16. Both are measured against transformers in FP32.
 
 hunch passes if its error is at most twice as large. The report also has the median time of hunch's tower, from the
-resized pixels on the host to the rows there.
+resized pixels on the host to the rows there, and on a GPU from its first kernel to its last.
 """
 
 import argparse
@@ -83,6 +83,7 @@ def main() -> int:
                 "transformers_bf16": theirs,
                 "passed": all(ours[kind] <= MOST_RATIO * theirs[kind] for kind in ours),
                 "hunch_ms": round(statistics.median(report["times_ms"]), 3),
+                "hunch_kernels_ms": round(statistics.median(report["kernels_ms"]), 3) if report["kernels_ms"] else None,
             }
         )
         print(json.dumps(results[-1]), flush=True)

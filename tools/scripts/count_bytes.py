@@ -19,7 +19,8 @@ SECTOR_BYTES = 32
 COUNTERS = {
     "dram__bytes_read.sum": ("dram_read_mb", 1),
     "dram__bytes_write.sum": ("dram_written_mb", 1),
-    "lts__t_sectors_srcunit_tex_op_write.sum": ("stored_mb", SECTOR_BYTES),
+    # Global memory alone, since a twin may spill registers where the real kernel does not.
+    "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum": ("stored_mb", SECTOR_BYTES),
 }
 # The last kernel of a pass.
 READOUT = "readout"

@@ -140,7 +140,7 @@ class Server:
 
     def info(self) -> dict[str, Any]:
         info = json.loads(self.get("/v1/info"))
-        keys = ("version", "model", "family", "synthetic", "card", "driver", "precision", "kernels")
+        keys = ("version", "model", "family", "synthetic", "card", "driver", "precision", "int8_keys_from", "kernels")
         return {key: info[key] for key in keys}
 
     def metric(self, name: str) -> float:

@@ -16,6 +16,7 @@ pub mod family;
 pub mod formats;
 pub mod forward;
 pub mod image;
+pub mod int8_keys;
 pub mod joint;
 pub mod json;
 pub mod meminfo;

@@ -33,6 +33,16 @@ pub struct Panel {
     pub spans: Vec<Span>,
 }
 
+impl Panel {
+    /// Those of its rows that have at least `place` rows of their own segment before them, held or not.
+    pub fn rows_from(&self, pass: &Pass, place: usize) -> impl Iterator<Item = usize> {
+        self.spans.iter().flat_map(move |span| {
+            let earlier_rows = place.saturating_sub(pass.segments()[span.segment].held_rows + span.offset);
+            (span.panel_row..span.panel_row + span.rows).skip(earlier_rows)
+        })
+    }
+}
+
 /// A pass, cut into panels.
 #[derive(Clone, Debug)]
 pub struct Plan {

@@ -5,12 +5,15 @@ use crate::math::{exp, rms_norm, sigmoid};
 use crate::rows::Rows;
 use crate::sights::{HeadPiece, Seen, Sight, Sights};
 use crate::simd::{LANES, Lanes, Simd, Strided};
+use hunch_core::formats::{from_bf16, to_bf16};
 use hunch_core::image::Position;
+use hunch_core::int8_keys;
 use hunch_core::model::Geometry;
 use hunch_core::pack::POINT_ROWS;
 use hunch_core::pass::{Mask, Pass, Segment};
 use hunch_core::plan::{Panel, Span};
 use rayon::prelude::*;
+use std::cell::LazyCell;
 
 /// What a pass keeps for its attention layers.
 pub struct Context {
@@ -77,9 +80,11 @@ impl Context {
                     query.copy_from_slice(&projected.row(row)[head * head_step..][..head_width]);
                     norm_and_rotate(query, query_norm, norm_epsilon, &self.turns, position);
                 }
+                let sights = &sights.by_tile[index % tiles.len()];
                 transpose(simd, queries, lanes);
+                score(simd, &pieces, sights, queries, lanes, scores);
                 let is_causal = pass.segments()[tile.segment].mask == Mask::Causal;
-                attend_head(simd, &pieces, &sights.by_tile[index % tiles.len()], tile.rows, is_causal, lanes, scores);
+                gather(simd, &pieces, sights, tile.rows, is_causal, lanes, scores);
             });
         });
 
@@ -99,24 +104,51 @@ impl Context {
     }
 }
 
-/// Replaces one head's queries, a lane for each of a tile's `rows`, with `softmax(q·k / sqrt(width)) v`.
-fn attend_head(
+/// Leaves `q·k` for each key that a tile sees. One head's `queries` are given row by row, and as a lane for each row.
+fn score(
+    simd: Simd,
+    pieces: &[HeadPiece],
+    sights: &[Sight],
+    queries: &[f32],
+    lanes: &[Lanes],
+    scores: &mut Vec<Lanes>,
+) {
+    let head_width = lanes.len();
+    let rounded = LazyCell::new(|| {
+        // A GPU has them in BF16 first.
+        let mut rounded: Vec<_> = queries.iter().map(|&value| from_bf16(to_bf16(value))).collect();
+        rounded.as_chunks_mut().0.iter_mut().for_each(int8_keys::round);
+        let mut lanes = vec![Lanes::default(); head_width];
+        transpose(simd, &rounded, &mut lanes);
+        lanes
+    });
+    scores.clear();
+    let mut meet = |lanes: &[Lanes], keys: &[f32]| {
+        let first = scores.len();
+        scores.resize(first + keys.len() / head_width, Lanes::default());
+        let keys = Strided { values: keys, output_step: head_width, input_step: 1 };
+        simd.accumulate(keys, lanes, &mut scores[first..], queries.len() / head_width);
+    };
+    for sight in sights {
+        let (bf16, int8) = pieces[sight.piece].keys[..sight.rows * head_width].split_at(sight.bf16_rows * head_width);
+        meet(lanes, bf16);
+        if !int8.is_empty() {
+            meet(&rounded, int8);
+        }
+    }
+}
+
+/// Leaves `softmax(scores / sqrt(width)) v` for one head, in a lane for each of a tile's `rows`.
+fn gather(
     simd: Simd,
     pieces: &[HeadPiece],
     sights: &[Sight],
     rows: usize,
     is_causal: bool,
     lanes: &mut [Lanes],
-    scores: &mut Vec<Lanes>,
+    scores: &mut [Lanes],
 ) {
     let head_width = lanes.len();
-    scores.clear();
-    for sight in sights {
-        let first = scores.len();
-        scores.resize(first + sight.rows, Lanes::default());
-        let keys = Strided { values: &pieces[sight.piece].keys, output_step: head_width, input_step: 1 };
-        simd.accumulate(keys, lanes, &mut scores[first..], rows);
-    }
     if is_causal {
         // The last keys are the tile's own rows, and each is hidden from the rows before it.
         let first = scores.len() - rows;

@@ -17,6 +17,7 @@ use hunch_core::forward::Forward;
 use hunch_core::joint::Joint;
 use hunch_core::model::{Attention, DELTA_HEAD, Delta, Experts, Geometry};
 use hunch_core::pack::Move;
+use hunch_core::pass::Pass;
 use hunch_core::pass::Row;
 use hunch_core::plan::{Panel, Plan};
 use hunch_core::tensor::{Stack, Tensor};
@@ -38,6 +39,7 @@ pub struct Cpu {
     simd: Simd,
     pool: Arc<ThreadPool>,
     panel_rows: usize,
+    bf16_key_rows: usize,
     gemm: Gemm,
     packs: Packs,
     normed: Rows,
@@ -57,6 +59,12 @@ pub struct Work {
     recurrence: Recurrence,
 }
 
+impl Work {
+    pub fn pass(&self) -> &Pass {
+        &self.plan.pass
+    }
+}
+
 impl Cpu {
     pub(crate) fn new(geometry: Geometry, packs: Packs, precision: Precision, threads: Option<usize>) -> Result<Self> {
         let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
@@ -72,6 +80,7 @@ impl Cpu {
             simd,
             pool,
             panel_rows: PANEL_ROWS,
+            bf16_key_rows: usize::MAX,
             gemm,
             packs,
             normed,
@@ -100,6 +109,12 @@ impl Cpu {
     /// Applies to passes that begin later. It changes no bit of their results.
     pub fn set_panel_rows(&mut self, rows: usize) {
         self.panel_rows = rows;
+    }
+
+    /// Makes it a GPU's reference: past so many rows of a segment, its keys are met by queries that are rounded to INT8.
+    /// The keys themselves stay as they are stored.
+    pub fn set_bf16_key_rows(&mut self, rows: usize) {
+        self.bf16_key_rows = rows;
     }
 
     /// Bounds the pool of packs, which starts with no room and takes memory only as it fills.
@@ -256,7 +271,7 @@ impl Backend for Cpu {
     fn attend(&mut self, work: &mut Work, panel: &Panel, attention: &Attention, consumer: &Stack) -> Result<()> {
         let pass = &work.plan.pass;
         let norm = attention.query_norm.as_deref();
-        let seen = Seen { pass, packs: &self.packs, layer: work.layer };
+        let seen = Seen { pass, packs: &self.packs, layer: work.layer, bf16_key_rows: self.bf16_key_rows };
         self.pool.install(|| work.context.attend(self.simd, seen, panel, &self.projected, norm, &mut self.mixed));
         self.quantize(Buffer::Mixed, consumer);
         Ok(())

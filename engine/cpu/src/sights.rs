@@ -14,6 +14,8 @@ pub struct Seen<'a> {
     pub pass: &'a Pass,
     pub packs: &'a Packs,
     pub layer: usize,
+    /// The rows at the start of each segment whose keys a GPU would hold in BF16, and not in INT8.
+    pub bf16_key_rows: usize,
 }
 
 /// The leading rows of a pack or of a segment.
@@ -22,6 +24,8 @@ pub struct Sight {
     /// Its place in [`Sights::pieces`].
     pub piece: usize,
     pub rows: usize,
+    /// How many of them come before its segment's keys turn INT8.
+    pub bf16_rows: usize,
 }
 
 /// The keys and values that a panel's tiles see.
@@ -39,24 +43,32 @@ pub struct HeadPiece {
 }
 
 impl<'a> Sights<'a> {
-    pub fn new(Seen { pass, packs, layer }: Seen<'a>, stored: &'a Rows, tiles: &[Span]) -> Self {
+    pub fn new(Seen { pass, packs, layer, bf16_key_rows }: Seen<'a>, stored: &'a Rows, tiles: &[Span]) -> Self {
         let mut pieces: Vec<&[f32]> = Vec::new();
         let mut places = HashMap::new();
-        let mut see = |values: &'a [f32], rows: usize| {
+        // `first_place` is that of the first row in its own segment.
+        let mut see = |values: &'a [f32], rows: usize, first_place: usize| {
             let piece = *places.entry(values.as_ptr()).or_insert(pieces.len());
             pieces.resize(pieces.len().max(piece + 1), &[]);
             pieces[piece] = &values[..pieces[piece].len().max(rows * stored.width)];
-            Sight { piece, rows }
+            Sight { piece, rows, bf16_rows: bf16_key_rows.saturating_sub(first_place).min(rows) }
         };
         let of_tile = |tile: &Span| {
             let lineage = pass.lineage(tile.segment);
             let (own, ancestors) = lineage.split_last().expect("a lineage ends in its segment");
             let own_rows = if own.mask == Mask::Causal { tile.offset + tile.rows } else { own.rows.len() };
             let from = |segment: &Segment| &stored.values[segment.rows.start * stored.width..];
-            let held = lineage[0].held.iter().flat_map(|held| held.packs());
-            let mut sights: Vec<_> = held.map(|pack| see(packs.keys(pack, layer), pack.rows)).collect();
-            sights.extend(ancestors.iter().map(|segment| see(from(segment), segment.rows.len())));
-            sights.push(see(from(own), own_rows));
+            let mut sights = Vec::new();
+            if let Some(held) = &lineage[0].held {
+                sights.extend(held.ancestors.iter().map(|&pack| see(packs.keys(pack, layer), pack.rows, 0)));
+                let mut first_place = 0;
+                for &pack in &held.beginning {
+                    sights.push(see(packs.keys(pack, layer), pack.rows, first_place));
+                    first_place += pack.rows;
+                }
+            }
+            sights.extend(ancestors.iter().map(|segment| see(from(segment), segment.rows.len(), segment.held_rows)));
+            sights.push(see(from(own), own_rows, own.held_rows));
             sights
         };
         let by_tile = tiles.iter().map(of_tile).collect();

@@ -114,6 +114,11 @@ impl Cuda {
         self.panel_rows = rows.min(self.on.arena.panel_rows);
     }
 
+    /// The rows at the start of each segment whose keys are BF16. The others' are INT8.
+    pub fn bf16_key_rows(&self) -> usize {
+        self.on.bf16_key_rows
+    }
+
     /// How the latest `Normed` or `Mixed` was encoded for its consumer.
     pub fn latest_encoding(&self) -> Option<Encoding> {
         self.rows.written.encoding

@@ -4,6 +4,7 @@ use crate::architecture::Architecture;
 use crate::driver::{self, Attribute, Context, Device};
 use crate::suite::Suite;
 use hunch_core::formats::Precision;
+use hunch_core::model::Geometry;
 use hunch_core::{Error, Result};
 use std::sync::Arc;
 
@@ -104,9 +105,10 @@ impl Card {
 
     /// Long enough that a weight's trip from DRAM hides behind its MMAs. On sm_12x, also short enough that a panel's
     /// activations stay in L2 while the weights go by. 256 rows are one wave of attention on a DGX Spark.
-    pub(crate) fn panel_rows(&self, suite: Suite) -> usize {
+    /// A mixture reads all its experts for each panel and gives each few of its rows, so there the longest is best.
+    pub(crate) fn panel_rows(&self, suite: Suite, geometry: &Geometry) -> usize {
         const MOST_ROWS: usize = 4608;
-        if suite != Suite::Sm121 {
+        if suite != Suite::Sm121 || geometry.experts.is_some() {
             return MOST_ROWS;
         }
         ((self.modelled(suite).l2_bytes / (12 << 20)).max(2) * 576).next_multiple_of(256).min(MOST_ROWS)

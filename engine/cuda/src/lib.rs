@@ -75,6 +75,7 @@ pub fn load(
         card: card.modelled(settings.suite),
         suite: settings.suite,
         geometry: model.geometry,
+        bf16_key_rows: settings.int8_keys_from.unwrap_or(usize::MAX),
         pinned: Pinned::default(),
     };
     let backend = Cuda::new(on, modules, weights, embedding, &loaded, model.codes())?;

@@ -16,7 +16,7 @@ pub const EPILOGUE_ADD: _bindgen_ty_1 = 2;
 pub const EPILOGUE_PARTIALS: _bindgen_ty_1 = 3;
 pub const EPILOGUE_GATED_CODES: _bindgen_ty_1 = 4;
 pub const TILE_FEATURES: _bindgen_ty_1 = 128;
-pub const GEMM_THREADS: _bindgen_ty_1 = 256;
+pub const GEMM_TILE_THREADS: _bindgen_ty_1 = 128;
 pub const GEMM_STAGE_INPUTS: _bindgen_ty_1 = 64;
 pub const GEMM_SHARED_BYTES: _bindgen_ty_1 = 98304;
 pub const SM90_GEMM_THREADS: _bindgen_ty_1 = 384;
@@ -48,6 +48,7 @@ pub const MOST_DEAD_RANGES: _bindgen_ty_1 = 4;
 pub const ITEM_WARPS: _bindgen_ty_1 = 8;
 pub const ATTENTION_HEAD: _bindgen_ty_1 = 256;
 pub const ATTENTION_ROTARY: _bindgen_ty_1 = 64;
+pub const INT8_KEY_SCALE_AT: _bindgen_ty_1 = 256;
 pub const ATTENTION_TILE_QUERIES: _bindgen_ty_1 = 128;
 pub const ATTENTION_THREADS: _bindgen_ty_1 = 256;
 pub const ATTENTION_SHARED_BYTES: _bindgen_ty_1 = 98328;
@@ -79,8 +80,10 @@ pub const JOINT_GELU: _bindgen_ty_1 = 2;
 pub const JOINT_BF16: _bindgen_ty_1 = 3;
 pub const TOWER_PATCH: _bindgen_ty_1 = 16;
 pub const TOWER_MOST_WIDTH: _bindgen_ty_1 = 1536;
+pub const TOWER_NORM_SHARED_BYTES: _bindgen_ty_1 = 12288;
 pub const TOWER_GROUP_SLOTS: _bindgen_ty_1 = 64;
 pub const TOWER_TILE_SLOTS: _bindgen_ty_1 = 128;
+pub const TOWER_SLABS_SHARED_BYTES: _bindgen_ty_1 = 27648;
 pub const TOWER_ATTENTION_THREADS: _bindgen_ty_1 = 128;
 pub const TOWER_ATTENTION_SHARED_BYTES: _bindgen_ty_1 = 38912;
 pub const SM90_TOWER_GROUPS: _bindgen_ty_1 = 3;
@@ -129,6 +132,13 @@ pub struct Prefetch {
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
+pub struct Activation {
+    pub bias: ::std::os::raw::c_ulonglong,
+    pub gain: f32,
+    pub gelu: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
 pub struct ExpertTile {
     pub expert: ::std::os::raw::c_int,
     pub first_row: ::std::os::raw::c_int,
@@ -151,8 +161,7 @@ pub struct GemmParams {
     pub band_tiles: ::std::os::raw::c_int,
     pub expert_tiles: ::std::os::raw::c_ulonglong,
     pub sources: ::std::os::raw::c_ulonglong,
-    pub bias: ::std::os::raw::c_ulonglong,
-    pub gelu: ::std::os::raw::c_int,
+    pub activation: Activation,
     pub row_tiles: ::std::os::raw::c_int,
     pub stage_steps: ::std::os::raw::c_int,
     pub keeps_weights: ::std::os::raw::c_int,
@@ -178,8 +187,7 @@ pub struct Sm90GemmParams {
     pub feature_scales: ::std::os::raw::c_ulonglong,
     pub activations: ::std::os::raw::c_ulonglong,
     pub row_scales: ::std::os::raw::c_ulonglong,
-    pub bias: ::std::os::raw::c_ulonglong,
-    pub gelu: ::std::os::raw::c_int,
+    pub activation: Activation,
     pub rows: ::std::os::raw::c_int,
     pub inputs: ::std::os::raw::c_int,
     pub first_tile: ::std::os::raw::c_int,
@@ -189,7 +197,6 @@ pub struct Sm90GemmParams {
     pub epilogue: ::std::os::raw::c_int,
     pub band_tiles: ::std::os::raw::c_int,
     pub slices: ::std::os::raw::c_int,
-    pub run_stages: ::std::os::raw::c_int,
     pub split_k: ::std::os::raw::c_int,
     pub paired: ::std::os::raw::c_int,
     pub beside_previous: ::std::os::raw::c_int,
@@ -362,9 +369,16 @@ pub struct KeyRun {
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
-pub struct AttentionTile {
+pub struct KeyList {
     pub first_run: ::std::os::raw::c_int,
     pub causal_run: ::std::os::raw::c_int,
+    pub causal_first_key: ::std::os::raw::c_int,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone, bytemuck :: Pod, bytemuck :: Zeroable)]
+pub struct AttentionTile {
+    pub bf16_keys: KeyList,
+    pub int8_keys: KeyList,
     pub offset: ::std::os::raw::c_int,
     pub pass_row: ::std::os::raw::c_int,
     pub panel_row: ::std::os::raw::c_int,
@@ -385,6 +399,7 @@ pub struct AttentionParams {
     pub keys_values: ::std::os::raw::c_ulonglong,
     pub mixed: ::std::os::raw::c_ulonglong,
     pub positions: ::std::os::raw::c_ulonglong,
+    pub has_int8_keys: ::std::os::raw::c_ulonglong,
     pub runs: ::std::os::raw::c_ulonglong,
     pub tiles: ::std::os::raw::c_ulonglong,
     pub first_row: ::std::os::raw::c_int,
@@ -399,6 +414,7 @@ pub struct AttentionParams {
 #[derive(Debug, Copy, Clone)]
 pub struct Sm90AttentionParams {
     pub keys_values: TensorMap,
+    pub key_scales: TensorMap,
     pub attention: AttentionParams,
 }
 #[repr(C)]

@@ -8,6 +8,8 @@ use std::path::Path;
 pub struct Settings<'a> {
     pub suite: Suite,
     pub precision: Precision,
+    /// The row of each segment from which its keys are INT8, if any are. It is a multiple of 160, which cuts no tile.
+    pub int8_keys_from: Option<usize>,
     pub max_pass_rows: usize,
     /// The rows of the longest pass that should be able to go ahead of a longer one, or 0 if a panel is enough.
     pub middle_pass_rows: usize,

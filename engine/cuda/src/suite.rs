@@ -46,6 +46,12 @@ impl Suite {
         }
     }
 
+    /// The row of a segment from which its keys may be INT8. Before it attention takes little of a pass. A B300 has
+    /// hardly any INT8 tensor cores, and shares its suite with the B200.
+    pub fn int8_keys_from(self, precision: Precision) -> Option<usize> {
+        (matches!(self, Self::Sm90 | Self::Sm121) && precision.quantizes()).then_some(2560)
+    }
+
     /// Itself, or the portable suite if that would run all of the model anyway.
     pub fn used_by(self, model: &Model, precision: Precision) -> Self {
         let mut stacks = model.layers.iter().flat_map(|layer| layer.projections());

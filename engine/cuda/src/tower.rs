@@ -2,7 +2,7 @@
 
 use crate::backend::Cuda;
 use crate::card::Card;
-use crate::driver::{Address, Context, Kernel, Memory, Pacer, Staging};
+use crate::driver::{Address, Context, Event, Kernel, Memory, Pacer, Staging};
 use crate::layout::matrix::{Footprint, Matrix, Vector};
 use crate::layout::tower::{TowerSizes, TowerTables, pitch};
 use crate::ops::gemm::{PortableGemm, Sm90Gemm};
@@ -18,6 +18,9 @@ use hunch_core::tensor::Tensor;
 use hunch_core::tower::*;
 use hunch_core::{Error, Result};
 use std::sync::Arc;
+
+/// What takes a centred pixel to the range from -1 to 1.
+const HALF_PIXEL_RANGE: f32 = 127.5;
 
 /// What a tower takes on a card, with passes of up to `most_patches`. The error is for one that cannot run there.
 pub fn tower_bytes(tower: &Tower, suite: Suite, most_patches: usize) -> Result<u64> {
@@ -43,6 +46,8 @@ pub struct CudaTower {
     /// The merger's rows, on their way to the host.
     merged: Staging,
     pacer: Pacer,
+    /// Before a pass's first kernel, and after its last.
+    span: [Event; 2],
 
     portable_gemm: PortableGemm,
     sm90_gemm: Sm90Gemm,
@@ -96,11 +101,12 @@ impl Cuda {
             slabs: memory(sizes.slabs)?,
             merged: Staging::new(context, most_patches / PATCHES_PER_ROW * geometry.output * 2)?,
             pacer: Pacer::new(context)?,
+            span: [Event::timed(context)?, Event::timed(context)?],
             portable_gemm: PortableGemm::load(modules)?,
             sm90_gemm: Sm90Gemm::load(modules, &[loaded.patches.weight])?,
             attention: TowerAttention::load(modules, self.on.suite, &geometry)?,
             patches: rows.kernel("tower_patches", 0)?,
-            layer_norm: rows.kernel("tower_layer_norm", 0)?,
+            layer_norm: rows.kernel("tower_layer_norm", TOWER_NORM_SHARED_BYTES)?,
             gelu: rows.kernel("tower_gelu", 0)?,
         };
         Ok(TowerForward { backend, tower: loaded })
@@ -139,6 +145,10 @@ impl TowerBackend for CudaTower {
         self.context.finish().is_ok()
     }
 
+    fn kernel_seconds(&self) -> Option<f64> {
+        self.span[1].seconds_since(&self.span[0]).ok()
+    }
+
     fn begin(&mut self, pictures: &[Arc<Picture>]) -> Result<TowerWork> {
         let tables = self.attention.tables(self.queue(), pictures);
         if tables.slots > self.slots {
@@ -169,6 +179,7 @@ impl TowerBackend for CudaTower {
             width: self.geometry.width as i32,
             pitch: pitch(self.geometry.width) as i32,
         };
+        self.span[0].record()?;
         self.context.launch(&self.patches, [work.tables.patches, 1], PATCH_SIDE * PATCH_SIDE, params)?;
         self.project(work, linear, Projection::Patches)
     }
@@ -201,8 +212,11 @@ impl TowerBackend for CudaTower {
             feature_tiles: features / TILE_FEATURES,
             out_stride: features,
             epilogue: if finish == Finish::Add { EPILOGUE_ADD } else { EPILOGUE_STORE },
-            bias: linear.bias.0,
-            gelu: (finish == Finish::TanhGelu).into(),
+            activation: Activation {
+                bias: linear.bias.0,
+                gain: if projection == Projection::Patches { 1.0 / HALF_PIXEL_RANGE } else { 1.0 },
+                gelu: (finish == Finish::TanhGelu).into(),
+            },
             ..GemmParams::default()
         };
         if matrix.is_sm90 {
@@ -242,6 +256,7 @@ impl TowerBackend for CudaTower {
     }
 
     fn merged_rows(&mut self, work: &mut TowerWork) -> Result<Vec<Tensor>> {
+        self.span[1].record()?;
         let output = self.geometry.output;
         let mut images = Vec::new();
         for (picture, image) in work.pictures.iter().zip(&work.tables.images) {

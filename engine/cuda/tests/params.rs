@@ -8,7 +8,8 @@ struct TablesArePlainData;
 
 impl ParseCallbacks for TablesArePlainData {
     fn add_derives(&self, info: &DeriveInfo<'_>) -> Vec<String> {
-        let tables = "KeyRun AttentionTile Position DeltaChunk DeltaSpan JointRange JointTile TowerImage TowerTile";
+        let tables =
+            "KeyRun KeyList AttentionTile Position DeltaChunk DeltaSpan JointRange JointTile TowerImage TowerTile";
         let is_table = tables.split(' ').any(|table| table == info.name);
         if is_table { vec!["bytemuck::Pod".into(), "bytemuck::Zeroable".into()] } else { vec![] }
     }

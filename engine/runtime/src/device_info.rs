@@ -28,6 +28,8 @@ pub struct DeviceInfo {
     pub precision: Precision,
     /// How `w4a8` is computed; `None` under the other precisions.
     pub way: Option<&'static str>,
+    /// The row of each segment from which attention's keys are INT8; `None` if none are.
+    pub int8_keys_from: Option<usize>,
     /// The name of the kernels, with their target.
     pub kernels: String,
     /// Where the weights are read from. A CPU always computes from the map.

@@ -27,6 +27,8 @@ pub struct Options {
     pub threads: Option<usize>,
     /// Re-encodes the projections in fewer bits, to save memory. It changes the answers.
     pub requantize: Option<Requantize>,
+    /// Whether keys far into a long state are INT8, under `w4a8` and `w4a4` on the cards that gain by it. On by default.
+    pub int8_keys: bool,
     /// The most GPU memory to hold, as `nvidia-smi` counts it. By default, what is free.
     pub memory_budget_bytes: Option<u64>,
     /// The most memory for encoded knowledge and states. By default 2 GiB, or twice a state of the whole context if that
@@ -66,6 +68,7 @@ impl Default for Options {
             precision: None,
             threads: None,
             requantize: None,
+            int8_keys: true,
             memory_budget_bytes: None,
             pack_bytes: None,
             reuse: true,

@@ -98,7 +98,13 @@ fn hoppers_kernels_match_their_references() {
         H100,
         "sm_90a",
         &[],
-        &["FP8: w4a8, sm_90a-wgmma", "FP8: exact, sm_90a-wgmma", "BF16: exact, sm_90a-wgmma", "ok     Experts"],
+        &[
+            "FP8: w4a8, sm_90a-wgmma",
+            "FP8: exact, sm_90a-wgmma",
+            "BF16: exact, sm_90a-wgmma",
+            "ok     Experts",
+            "INT8 keys",
+        ],
     );
 }
 

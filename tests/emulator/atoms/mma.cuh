@@ -14,6 +14,13 @@ struct MmaLane {
     static void combine(MmaLane* const* lanes);
 };
 
+struct Int8Lane {
+    int* d;
+    const uint32_t* a;
+    uint32_t b[2];
+    static void combine(Int8Lane* const* lanes);
+};
+
 template <bool TRANSPOSED>
 struct LoadLane {
     uint32_t* r;
@@ -42,6 +49,11 @@ inline void mma_f16(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) 
 
 inline void mma_e4m3(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
     twin::MmaLane<4> mine{d, a, {b0, b1}};
+    machine::meet_warp(mine);
+}
+
+inline void mma_int8(int* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    twin::Int8Lane mine{d, a, {b0, b1}};
     machine::meet_warp(mine);
 }
 

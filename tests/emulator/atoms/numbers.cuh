@@ -70,3 +70,5 @@ inline uint32_t extend_bytes(uint32_t word, int low, int high) {
 inline float fast_exp2(float x) { return exp2f(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
 inline float fast_tanh(float x) { return tanhf(x); }
+
+inline uint32_t repeat_half(uint32_t pair, int half) { return (pair >> 16 * half & 0xFFFF) * 0x10001; }

@@ -21,6 +21,16 @@ struct WgmmaLane {
     void issue() const;
 };
 
+struct Int8WgmmaLane {
+    int* d;
+    uint64_t a;
+    uint64_t b;
+    int columns;
+    int accumulate;
+
+    static void combine(Int8WgmmaLane* const* lanes);
+};
+
 }  // namespace twin
 
 inline void wgmma_begin() {}
@@ -28,6 +38,8 @@ inline void wgmma_commit() { machine::deferred_mmas().commit(); }
 
 template <int SUMS>
 void pin_sums(float*) {}
+template <int SUMS>
+void pin_sums(int*) {}
 template <int WORDS>
 void pin_operands(uint32_t*) {}
 
@@ -55,3 +67,8 @@ struct Wgmma {
         twin::WgmmaLane{d, nullptr, a, b, N, accumulate, false, false}.issue();
     }
 };
+
+inline void wgmma_int8_80(int* d, uint64_t a, uint64_t b, int accumulate) {
+    machine::deferred_mmas().issue(
+        [mine = twin::Int8WgmmaLane{d, a, b, 80, accumulate}]() mutable { machine::meet_warp(mine); });
+}

@@ -11,7 +11,7 @@ use hunch_runtime::internal::Hardware;
 /// The device is here only to choose the model that `serve` would, when none is named.
 #[derive(clap::Args)]
 #[group(id = "fetch")]
-#[command(mut_args(|flag| hide(flag, &["precision", "kernels", "weights", "requantize", "kernel_check_seconds", "threads"])))]
+#[command(mut_args(|flag| hide(flag, &["precision", "kernels", "weights", "requantize", "int8_keys", "kernel_check_seconds", "threads"])))]
 pub struct Args {
     #[command(flatten)]
     pub model: ModelArgs,

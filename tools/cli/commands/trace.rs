@@ -80,24 +80,28 @@ fn trace_tower(args: &Args, width: usize) -> Result<(Value, Vec<Dump>)> {
     let demand = Demand { tower, ..Demand::of_pass(&model, 1) };
     let Loaded { tower, info: device, .. } = Hardware::choose(&args.device.options())?.load_unchecked(demand)?;
     let mut tower = tower.expect("a tower was demanded").map_err(anyhow::Error::msg)?;
-    let mut encode = || -> Result<Tensor> {
+    let mut encode = || -> Result<(Tensor, Option<f64>)> {
         let mut paused = tower.start(&pictures)?;
         loop {
             if let Some(mut rows) = tower.resume(&mut paused)? {
-                return Ok(rows.remove(0));
+                return Ok((rows.remove(0), tower.kernel_seconds()));
             }
         }
     };
-    let rows = encode()?;
+    let (rows, _) = encode()?;
     output.append(&rows.decoded())?;
     let mut times_ms = Vec::new();
+    let mut kernels_ms = Vec::new();
     for _ in 0..TIMED_RUNS {
         let began = Instant::now();
-        encode()?;
+        let (_, kernel_seconds) = encode()?;
         times_ms.push(began.elapsed().as_secs_f64() * 1e3);
+        kernels_ms.extend(kernel_seconds.map(|seconds| seconds * 1e3));
     }
     let shapes = json!({"output": [rows.rows, rows.columns]});
-    Ok((json!({"format": FORMAT, "device": device, "shapes": shapes, "times_ms": times_ms}), vec![output]))
+    let report =
+        json!({"format": FORMAT, "device": device, "shapes": shapes, "times_ms": times_ms, "kernels_ms": kernels_ms});
+    Ok((report, vec![output]))
 }
 
 fn trace_pass(args: &Args) -> Result<(Value, Vec<Dump>)> {

@@ -28,6 +28,9 @@ pub struct DeviceArgs {
     /// Re-encode the projections in fewer bits at load, to save memory. It changes the answers
     #[arg(long, env = "HUNCH_REQUANTIZE", value_name = "FORMAT", value_enum)]
     requantize: Option<RequantizeFlag>,
+    /// Whether attention's keys are INT8 from the 2,560th token of a state on, under w4a8 and w4a4: on or off
+    #[arg(long, env = "HUNCH_INT8_KEYS", value_name = "SWITCH", default_value = "on", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    int8_keys: bool,
     /// How long the start-up check of a GPU's kernels may take before it counts as hung
     #[arg(long, env = "HUNCH_KERNEL_CHECK_SECONDS", value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..))]
     kernel_check_seconds: u16,
@@ -76,6 +79,7 @@ impl DeviceArgs {
         options.precision = self.precision;
         options.threads = self.threads.map(usize::from);
         options.memory_budget_bytes = self.memory_budget;
+        options.int8_keys = self.int8_keys;
         options.pack_bytes = Some(0);
         options.requantize = self.requantize.map(|flag| match flag {
             RequantizeFlag::Fp8 => Requantize::Fp8,

@@ -26,6 +26,11 @@ pub trait TowerBackend {
         true
     }
 
+    /// On a GPU, the time from the first kernel of the latest pass to its last, if it ran alone.
+    fn kernel_seconds(&self) -> Option<f64> {
+        None
+    }
+
     /// Calls `steps`, which runs some or all of a pass. A back end with threads of its own calls it on one of them.
     fn drive<T: Send>(forward: &mut TowerForward<Self>, steps: impl FnOnce(&mut TowerForward<Self>) -> T + Send) -> T
     where

@@ -51,6 +51,9 @@ pub trait DynTower {
     /// Whether later passes can still run after an error.
     fn is_sound(&self) -> bool;
 
+    /// As [`TowerBackend::kernel_seconds`].
+    fn kernel_seconds(&self) -> Option<f64>;
+
     /// Begins a pass, and runs none of its steps.
     fn start(&mut self, pictures: &[Arc<Picture>]) -> Result<Paused>;
 
@@ -65,6 +68,10 @@ impl<B: TowerBackend<Work: Send> + 'static> DynTower for TowerForward<B> {
 
     fn is_sound(&self) -> bool {
         self.backend.is_sound()
+    }
+
+    fn kernel_seconds(&self) -> Option<f64> {
+        self.backend.kernel_seconds()
     }
 
     fn start(&mut self, pictures: &[Arc<Picture>]) -> Result<Paused> {

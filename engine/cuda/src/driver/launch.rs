@@ -78,6 +78,12 @@ impl Context {
         self.launch_in_clusters(kernel, grid, 1, threads, params)
     }
 
+    /// Queues a kernel that starts only once the one ahead of it has ended. Its blocks then spread over all the SMs,
+    /// where they would crowd onto the first to fall idle.
+    pub fn launch_after<P>(&self, kernel: &Kernel<P>, grid: [usize; 2], threads: usize, params: P) -> Result<()> {
+        self.queue(kernel, grid, threads, &mut [], params)
+    }
+
     /// Each run of `together` blocks along the grid's first dimension is a cluster. Only cards with dependent launch
     /// have clusters.
     pub fn launch_in_clusters<P>(
@@ -86,7 +92,7 @@ impl Context {
         grid: [usize; 2],
         together: usize,
         threads: usize,
-        mut params: P,
+        params: P,
     ) -> Result<()> {
         use sys::CUlaunchAttributeID::*;
         let attribute = |id, values: [u32; 3]| {
@@ -102,6 +108,18 @@ impl Context {
             attribute(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, [1, 0, 0]),
             attribute(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, [together as u32, 1, 1]),
         ];
+        let count = usize::from(kernel.module.has_dependent_launch) + usize::from(together > 1);
+        self.queue(kernel, grid, threads, &mut attributes[..count], params)
+    }
+
+    fn queue<P>(
+        &self,
+        kernel: &Kernel<P>,
+        grid: [usize; 2],
+        threads: usize,
+        attributes: &mut [sys::CUlaunchAttribute],
+        mut params: P,
+    ) -> Result<()> {
         let config = sys::CUlaunchConfig {
             gridDimX: grid[0] as u32,
             gridDimY: grid[1] as u32,
@@ -112,7 +130,7 @@ impl Context {
             sharedMemBytes: kernel.shared_bytes,
             hStream: self.stream,
             attrs: attributes.as_mut_ptr(),
-            numAttrs: u32::from(kernel.module.has_dependent_launch) + u32::from(together > 1),
+            numAttrs: attributes.len() as u32,
         };
         let mut arguments = [(&raw mut params).cast::<c_void>()];
         // SAFETY: the kernel's one argument is a `P`, generated from the header that it was compiled with, and

@@ -14,7 +14,7 @@ pub struct TmaMatrix {
     pub rows: usize,
     pub columns: usize,
     pub box_rows: usize,
-    /// 32 or 64, which is also the width of the swizzle.
+    /// 32 or 64, which is also the width of the swizzle; or 8, which has none.
     pub box_columns: usize,
 }
 
@@ -27,6 +27,7 @@ impl Context {
         let steps = [1; 3];
         let box_sizes = [matrix.box_columns as u32, matrix.box_rows as u32, 1];
         let swizzle = match matrix.box_columns {
+            8 => sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_NONE,
             32 => sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_64B,
             _ => sys::CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B,
         };

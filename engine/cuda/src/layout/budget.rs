@@ -55,7 +55,7 @@ impl MemoryPlan {
         // The card's page tables for a mapped file: eight bytes a page.
         let page_tables = if is_mapped { allocated_bytes(footprint.tile_bytes / 512) } else { 0 };
 
-        let wanted_panel_rows = settings.panel_rows.unwrap_or(card.panel_rows(settings.suite));
+        let wanted_panel_rows = settings.panel_rows.unwrap_or(card.panel_rows(settings.suite, &model.geometry));
         let least_panel_rows = settings.panel_rows.unwrap_or(LEAST_PANEL_ROWS.min(wanted_panel_rows));
         let with_lanes = |panel_rows, lane_rows| {
             let settings = Settings { panel_rows: Some(panel_rows), pack_bytes: 0, ..settings };

@@ -101,7 +101,7 @@ impl Sizes {
         lane_rows: [usize; LANES],
     ) -> Self {
         let g = &model.geometry;
-        let rows = settings.panel_rows.unwrap_or(card.panel_rows(settings.suite));
+        let rows = settings.panel_rows.unwrap_or(card.panel_rows(settings.suite, g));
         let chunks = rows / CHUNK_ROWS;
         let most = |of: &dyn Fn(&Layer<Matrix, Vector>) -> usize| model.layers.iter().map(of).max().unwrap_or(0);
         let encoded = |consumers: [&Matrix; 2]| {

@@ -4,6 +4,7 @@ pub mod budget;
 pub mod buffers;
 pub mod experts;
 pub mod joint;
+pub mod key_runs;
 pub mod matrix;
 pub mod portable_tiles;
 pub mod sm90_tiles;

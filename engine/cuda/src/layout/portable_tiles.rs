@@ -1,7 +1,7 @@
 //! Chooses the portable GEMM's tile. Every choice gives the same bits, so this is about time alone.
 
 use crate::card::Card;
-use crate::params::{FORMAT_BF16, TILE_FEATURES};
+use crate::params::{FORMAT_BF16, GEMM_TILE_THREADS, TILE_FEATURES};
 
 /// The rows of the tiles that have 128 features, which every format has.
 pub const TILE_ROWS: [usize; 3] = [32, 96, 128];
@@ -16,13 +16,19 @@ pub struct Tile {
     pub rows: usize,
 }
 
+impl Tile {
+    pub fn threads(self) -> usize {
+        self.features / TILE_FEATURES as usize * GEMM_TILE_THREADS as usize
+    }
+}
+
 const fn narrow(index: usize) -> Tile {
     Tile { features: TILE_FEATURES as usize, rows: TILE_ROWS[index] }
 }
 
 const NARROW: [Tile; 3] = [narrow(0), narrow(1), narrow(2)];
 
-/// It widens each weight once for all of its rows, where the others do so twice.
+/// It fetches each row half as often as the others.
 const WIDE: Tile = Tile { features: 256, rows: 128 };
 
 /// The tiles that weights in this `FORMAT_*` have a kernel for. They start with those of [`TILE_ROWS`].

@@ -98,11 +98,13 @@ impl Problem {
     }
 
     fn launch(&self, card: &Card, form: Form, (feature_tiles, rows): Area) -> Launch {
-        // Up to 128 rows, sharing the activations saves less than keeping two blocks in step costs.
-        let paired = form.tile_rows > 128 && feature_tiles.len().is_multiple_of(2) && card.multiprocessors > 1;
+        // Up to 128 rows, sharing the activations saves less than keeping two blocks in step costs. Above, L2 cannot
+        // feed single blocks, and an odd tile is worth a second block that only helps to fetch.
+        let paired = form.tile_rows > 128 && feature_tiles.len() > 1 && card.multiprocessors > 1;
         let cluster = 1 + usize::from(paired);
         let row_tiles = rows.len().div_ceil(form.tile_rows);
-        let items = feature_tiles.len() * row_tiles * if form.split_k { self.slices } else { 1 };
+        let items =
+            feature_tiles.len().next_multiple_of(cluster) * row_tiles * if form.split_k { self.slices } else { 1 };
         let bands = (rows.len() * self.input_bytes).div_ceil((card.l2_bytes / 2).max(1));
         Launch {
             form,
@@ -246,6 +248,15 @@ mod tests {
         let launches = plan(34816, 5120, 288);
         assert_eq!((launches[0].items, launches[0].form.tile_rows), (264, 288));
         assert!(launches[1].blocks > 64, "{launches:?}");
+    }
+
+    #[test]
+    fn the_towers_nine_tiles_run_as_five_pairs_in_one_wave() {
+        let down =
+            Problem { features: 1152, rows: 2304, input_bytes: 8704, expands: false, slices: 1, can_split: false };
+        let launch = &down.plan(&Card::h100())[0];
+        assert!(launch.paired && launch.blocks == launch.items, "{launch:?}");
+        assert_eq!(launch.blocks, 10 * launch.rows.len().div_ceil(launch.form.tile_rows));
     }
 
     #[test]

@@ -30,6 +30,7 @@ fn params(on: &Workspace, work: &Work, panel: &Panel, norm: Option<Vector>) -> R
         layer: work.layer as i32,
         mixed: on.arena.scratch.mixed.address,
         positions: work.positions,
+        has_int8_keys: work.has_int8_keys,
         runs: work.runs,
         tiles: element::<AttentionTile>(work.tiles, work.panels[panel.index].tiles.start),
         first_row: panel.rows.start as i32,
@@ -74,14 +75,16 @@ impl AttentionOps {
         match &self.attend {
             Attend::Portable(kernel) => on.context.launch(kernel, grid, ATTENTION_THREADS as usize, attention),
             Attend::Sm90(kernel) => {
-                let keys_values = on.context.map(TmaMatrix {
+                let pages = TmaMatrix {
                     address: attention.keys_values,
                     rows: work.buffers.pages.packs + on.arena.pack_pages,
                     columns: on.geometry.key_value_outputs().len(),
                     box_rows: SM90_ATTENTION_KEYS as usize,
                     box_columns: 64,
-                })?;
-                let params = Sm90AttentionParams { keys_values, attention };
+                };
+                let keys_values = on.context.map(pages)?;
+                let key_scales = on.context.map(TmaMatrix { box_columns: 8, ..pages })?;
+                let params = Sm90AttentionParams { keys_values, key_scales, attention };
                 on.context.launch(kernel, grid, SM90_ATTENTION_THREADS as usize, params)
             }
         }

@@ -74,7 +74,7 @@ impl ExpertOps {
         let Some(sm90_gemms) = &self.sm90_gemms else {
             let kernel = gemms.portable.kernel(matrix, self.portable_tile(on, routed.rows as usize));
             let blocks = routed.most_tiles as usize * feature_tiles;
-            return on.context.launch(kernel, [blocks, 1], GEMM_THREADS as usize, params);
+            return on.context.launch(kernel, [blocks, 1], GEMM_TILE_THREADS as usize, params);
         };
         let grid = [on.card.multiprocessors, 1];
         on.context.launch(&sm90_gemms[matrix.format as usize], grid, SM90_GEMM_THREADS as usize, params)

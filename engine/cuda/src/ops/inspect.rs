@@ -4,10 +4,12 @@ use super::rows::Written;
 use super::work::Work;
 use super::workspace::{Side, Workspace};
 use crate::driver::Address;
+use crate::params::INT8_KEY_SCALE_AT;
 use crate::suite::Encoding;
 use hunch_core::Result;
 use hunch_core::backend::Buffer;
 use hunch_core::formats::{from_bf16, from_e2m1, from_e4m3};
+use hunch_core::int8_keys;
 use hunch_core::plan::Panel;
 use rayon::prelude::*;
 
@@ -30,11 +32,10 @@ impl Inspection<'_> {
         let scratch = &on.arena.scratch;
         let rows = panel.rows.len();
         let hidden = on.geometry.hidden;
-        let keys_values = on.geometry.key_value_outputs().len();
         let latest = if written.side == Side::Normed { Buffer::Normed } else { Buffer::Mixed };
         let (address, stride) = match (buffer, written.encoding) {
             (Buffer::Residual, _) => (work.residual(panel.rows.start), hidden),
-            (Buffer::KeysValues, _) => (work.own_keys(on) + (panel.rows.start * keys_values * 2) as u64, keys_values),
+            (Buffer::KeysValues, _) => return self.read_keys_and_values(work, panel).map(Some),
             (Buffer::Projected, _) => (scratch.projected.address, projected_stride),
             (Buffer::Quantized, Some(encoding)) if encoding != Encoding::Bf16 => {
                 return self.decode(encoding, rows, width);
@@ -52,6 +53,26 @@ impl Inspection<'_> {
         Ok(by_rows(rows, width, |row, values| {
             values.iter_mut().zip(&bits[row * stride..]).for_each(|(value, &bits)| *value = from_bf16(bits));
         }))
+    }
+
+    /// An INT8 key is given as what it stands for.
+    fn read_keys_and_values(&self, work: &Work, panel: &Panel) -> Result<Vec<f32>> {
+        let on = self.on;
+        let width = on.geometry.key_value_outputs().len();
+        let rows = panel.rows.len();
+        let first = work.own_keys(on) + (panel.rows.start * width * 2) as u64;
+        let mut values = self.read_bf16(first, rows, width, width)?;
+        let bytes: Vec<u8> = on.context.read(first, rows * width * 2)?;
+        for row in panel.rows_from(&work.plan.pass, on.bf16_key_rows) {
+            let keys = values[row * width..].as_chunks_mut().0.iter_mut().take(on.geometry.key_heads);
+            for (key, stored) in keys.zip(bytes[row * width * 2..].chunks(2 * int8_keys::HEAD)) {
+                let (codes, rest) = stored.split_at(INT8_KEY_SCALE_AT as usize);
+                let scale: f32 = bytemuck::pod_read_unaligned(&rest[..4]);
+                *key = std::array::from_fn(|at| f32::from(codes[at].cast_signed()) * scale);
+                int8_keys::rotate(key);
+            }
+        }
+        Ok(values)
     }
 
     /// Undoes the layouts of kernels-ptx/portable/steps.cuh and, for Hopper, portable/common.cuh and sm90/tiles.cuh.

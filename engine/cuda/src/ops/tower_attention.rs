@@ -28,7 +28,7 @@ impl TowerAttention {
         } else {
             portable.kernel(&format!("tower_attend_{head}"), TOWER_ATTENTION_SHARED_BYTES)?
         };
-        let write_slabs = portable.kernel(&format!("tower_slabs_{head}"), 0)?;
+        let write_slabs = portable.kernel(&format!("tower_slabs_{head}"), TOWER_SLABS_SHARED_BYTES)?;
         Ok(Self { write_slabs, attend, is_sm90, heads: geometry.heads })
     }
 
@@ -44,7 +44,7 @@ impl TowerAttention {
 
     pub fn attend(&self, on: Queue, tables: &TowerTables, params: TowerAttentionParams) -> Result<()> {
         let groups = tables.slots / TOWER_GROUP_SLOTS as usize;
-        on.context.launch(&self.write_slabs, [groups, self.heads], ITEM_THREADS, params)?;
+        on.context.launch(&self.write_slabs, [self.heads, groups], ITEM_THREADS, params)?;
         let threads = if self.is_sm90 { SM90_TOWER_ATTENTION_THREADS } else { TOWER_ATTENTION_THREADS };
         on.context.launch(&self.attend, [tables.tiles.len(), 1], threads as usize, params)
     }

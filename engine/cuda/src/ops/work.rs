@@ -16,6 +16,7 @@ pub struct Work {
     pub(crate) panels: Vec<PanelTables>,
     pub(crate) tokens: Address,
     pub(crate) positions: Address,
+    pub(crate) has_int8_keys: Address,
     pub(crate) reads: Address,
     pub(crate) runs: Address,
     pub(crate) tiles: Address,
@@ -33,7 +34,8 @@ impl Work {
     /// Takes buffers for the pass, and copies its tables there.
     pub(crate) fn begin(on: &Workspace, plan: &Arc<Plan>) -> Result<Self> {
         let buffers = on.arena.admit(plan)?;
-        let tables = Tables::new(plan, on.geometry.query_heads / on.geometry.key_heads, buffers.pages)?;
+        let tables =
+            Tables::new(plan, on.geometry.query_heads / on.geometry.key_heads, on.bf16_key_rows, buffers.pages)?;
         let mut bytes = Vec::new();
         let mut append = |table: &[u8]| {
             bytes.extend_from_slice(table);
@@ -42,6 +44,7 @@ impl Work {
         let work = Self {
             tokens: append(bytemuck::cast_slice(plan.pass.tokens())),
             positions: append(bytemuck::cast_slice(&tables.positions)),
+            has_int8_keys: append(bytemuck::cast_slice(&tables.has_int8_keys)),
             reads: append(bytemuck::cast_slice(&tables.reads)),
             runs: append(bytemuck::cast_slice(&tables.runs)),
             tiles: append(bytemuck::cast_slice(&tables.tiles)),

@@ -23,6 +23,8 @@ pub struct Workspace {
     pub card: Card,
     pub suite: Suite,
     pub geometry: Geometry,
+    /// The rows at the start of each segment whose keys are BF16. The others' are INT8.
+    pub bf16_key_rows: usize,
     pub arena: Arena,
     pub pinned: Pinned,
 }

@@ -70,6 +70,7 @@ impl Cpu {
             driver: None,
             precision: self.precision,
             way: self.precision.way(),
+            int8_keys_from: None,
             kernels: kernels_name(forward.backend.instruction_set()),
             weights: Placement::Mapped,
             requantize: self.requantize,

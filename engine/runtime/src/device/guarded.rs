@@ -79,6 +79,10 @@ impl DynTower for Guarded {
         DynForward::is_sound(self) && self.tower.as_ref().is_none_or(|tower| tower.is_sound())
     }
 
+    fn kernel_seconds(&self) -> Option<f64> {
+        self.tower.as_ref()?.kernel_seconds()
+    }
+
     fn start(&mut self, pictures: &[Arc<Picture>]) -> Result<Paused> {
         self.ensure_unchanged()?;
         self.loaded_tower()?.start(pictures)

@@ -70,6 +70,7 @@ impl Admitted<'_> {
             driver: Some(gpu.card.driver()),
             precision: gpu.precision,
             way: gpu.precision.way(),
+            int8_keys_from: gpu.int8_keys_from(),
             kernels: gpu.card.kernels_name(gpu.suite())?,
             weights: gpu.placement,
             requantize: gpu.requantize,

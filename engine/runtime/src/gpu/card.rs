@@ -21,6 +21,7 @@ pub struct Gpu {
     pub precision: Precision,
     pub placement: Placement,
     pub requantize: Option<Requantize>,
+    pub allows_int8_keys: bool,
     pub budget_bytes: Option<u64>,
     pub pack_bytes: Option<u64>,
     /// The folder for tiled weights and timed choices, if there is anywhere to write.
@@ -61,6 +62,7 @@ impl Gpu {
             precision,
             placement: options.advanced.placement,
             requantize: options.requantize,
+            allows_int8_keys: options.int8_keys,
             budget_bytes: options.memory_budget_bytes,
             pack_bytes: options.pack_bytes,
             cache_dir: options.cache_dir.clone(),
@@ -69,6 +71,11 @@ impl Gpu {
 
     pub fn suite(&self) -> Suite {
         suite_of(&self.card, self.kernels)
+    }
+
+    /// The row of each segment from which its keys are INT8, if any are.
+    pub fn int8_keys_from(&self) -> Option<usize> {
+        self.suite().int8_keys_from(self.precision).filter(|_| self.allows_int8_keys)
     }
 
     /// How reports name its precision and kernels.
@@ -127,6 +134,7 @@ impl Gpu {
         Settings {
             suite: self.suite(),
             precision,
+            int8_keys_from: self.int8_keys_from(),
             max_pass_rows,
             middle_pass_rows: 0,
             panel_rows: None,
@@ -147,4 +155,15 @@ impl Gpu {
         }
         Ok(hasher.finish())
     }
+}
+
+#[test]
+fn keys_are_int8_only_in_a_quantizing_precision_on_hopper_and_sm12x_unless_that_is_turned_off() {
+    use super::examples::{on_an_h100, outlined};
+    let from = |change: fn(&mut Options)| on_an_h100(change).int8_keys_from();
+    assert_eq!([from(|_| {}), from(|options| options.advanced.kernels = Kernels::Sm121Twin)], [Some(2560); 2]);
+    assert_eq!(from(|options| options.int8_keys = false), None);
+    assert_eq!(from(|options| options.precision = Some(Precision::Exact)), None);
+    assert_eq!(from(|options| options.advanced.kernels = Kernels::Sm100Twin), None);
+    assert_eq!(on_an_h100(|_| {}).narrowed_to(&outlined("d3-ultra")).int8_keys_from(), None);
 }

@@ -34,6 +34,7 @@ struct Order {
     /// The precision's spelling.
     precision: String,
     placement: Placement,
+    allows_int8_keys: bool,
     budget_bytes: Option<u64>,
     cache_dir: Option<OsString>,
     shapes: Shapes,
@@ -98,6 +99,7 @@ fn in_a_child(gpu: &Gpu, shapes: Shapes, program: &Path, deadline: Duration) -> 
         kernels: gpu.kernels,
         precision: gpu.precision.spelling().into(),
         placement: gpu.placement,
+        allows_int8_keys: gpu.allows_int8_keys,
         budget_bytes: gpu.budget_bytes,
         cache_dir: scratch.as_ref().map(|scratch| scratch.path().into()),
         shapes,
@@ -157,6 +159,7 @@ pub fn check_as_child(order: &str, say: impl FnMut(&Line)) -> Result<()> {
     let options = Options {
         device: Device::Cuda(order.ordinal),
         precision: Precision::spelled(&order.precision),
+        int8_keys: order.allows_int8_keys,
         memory_budget_bytes: order.budget_bytes,
         cache_dir: order.cache_dir.map(Into::into),
         advanced: Advanced { kernels: order.kernels, placement: order.placement, ..Advanced::default() },

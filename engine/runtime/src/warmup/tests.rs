@@ -50,6 +50,7 @@ fn run(check: WarmupCheck, rows: Vec<Row>) -> (Attempt<Option<Verdict>>, String)
         driver: None,
         precision: Precision::W4a8,
         way: None,
+        int8_keys_from: None,
         kernels: "fast".into(),
         weights: Placement::Device,
         requantize: None,

@@ -151,7 +151,8 @@ impl Comparison<'_> {
             Value::String(text) => text.clone(),
             other => other.to_string(),
         };
-        let if_different = ["revision", "family", "attention_mode", "requantize", "way", "kernels", "version"];
+        let if_different =
+            ["revision", "family", "attention_mode", "requantize", "way", "int8_keys_from", "kernels", "version"];
         let differing = if_different.into_iter().filter(|field| self.a.server[field] != self.b.server[field]);
         let fields: Vec<_> = ["precision", "card"].into_iter().chain(differing).collect();
         let row = |run: &Contender| {

@@ -38,6 +38,12 @@ impl PortableGemm {
             Problem { format: matrix.format, features, rows: params.rows as usize, inputs: matrix.inputs, slices };
         let choice = problem.choose(on.card, on.variant);
         let params = GemmParams { band_tiles: choice.band_tiles as i32, ..params };
-        on.context.launch(self.kernel(matrix, choice.index), [choice.blocks, slices], GEMM_THREADS as usize, params)
+        let kernel = self.kernel(matrix, choice.index);
+        let threads = tiles(matrix.format)[choice.index].threads();
+        if params.epilogue == EPILOGUE_PARTIALS {
+            on.context.launch(kernel, [choice.blocks, slices], threads, params)
+        } else {
+            on.context.launch_after(kernel, [choice.blocks, 1], threads, params)
+        }
     }
 }

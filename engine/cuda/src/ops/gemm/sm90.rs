@@ -2,7 +2,7 @@
 
 use crate::driver::{Kernel, Memory, TmaMatrix};
 use crate::images::Modules;
-use crate::layout::matrix::{FORMAT_NAMES, Matrix, Projection};
+use crate::layout::matrix::{FORMAT_NAMES, Matrix};
 use crate::layout::sm90_tiles::{Launch, Problem, piece_rows, slices, tile_sizes};
 use crate::ops::rows::Addends;
 use crate::ops::workspace::Queue;
@@ -67,12 +67,6 @@ impl Sm90Gemm {
     }
 }
 
-/// The error of the tensor core's 8-bit sums grows with the root of a run's length. Runs of eight stages keep the MLP
-/// within the self-test's bound, and would bring the mixers' projections to it.
-fn run_stages(matrix: &Matrix) -> i32 {
-    if matches!(matrix.projection(), Projection::GateUp | Projection::Down) { 8 } else { 4 }
-}
-
 fn params(
     on: Queue,
     matrix: &Matrix,
@@ -105,8 +99,7 @@ fn params(
         feature_scales: common.feature_scales,
         activations: common.activations,
         row_scales: common.row_scales,
-        bias: common.bias,
-        gelu: common.gelu,
+        activation: common.activation,
         rows: common.rows,
         inputs: common.inputs,
         first_tile: common.first_tile + launch.feature_tiles.start as i32,
@@ -116,7 +109,6 @@ fn params(
         epilogue: common.epilogue,
         band_tiles: launch.band_tiles as i32,
         slices: slices as i32,
-        run_stages: run_stages(matrix),
         split_k: launch.form.split_k.into(),
         paired: launch.paired.into(),
         beside_previous: 0,

@@ -169,3 +169,10 @@ fn a_refusal_names_what_is_available_and_on_unified_memory_the_hosts_reserve() {
     let unified = plan(&Gpu::new(&spark(), &Options::default()).unwrap(), 32_768, 9 * GIB).unwrap_err().to_string();
     assert!(unified.contains("9216 MiB is available beside the 6 GiB that is kept back for the host"), "{unified}");
 }
+
+#[test]
+fn a_spark_has_short_panels_but_for_a_mixture_of_experts() {
+    let gpu = Gpu::new(&spark(), &Options::default()).unwrap();
+    let panel_rows = |name| gpu.fitting_plan(demand(&outlined(name), 32_768), Some(110 * GIB)).unwrap().panel_rows;
+    assert_eq!([panel_rows("d3-ultra-nvfp4"), panel_rows("tern-35b-a3b")], [1280, 4608]);
+}

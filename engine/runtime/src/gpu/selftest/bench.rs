@@ -23,6 +23,9 @@ pub const SHORT_PANEL_ROWS: usize = 64;
 /// The size of a pool that holds all that any case keeps.
 pub const POOL_BYTES: u64 = 16 << 20;
 
+/// Where keys turn INT8, if they do, they do so this early in a segment, so that short passes have both kinds.
+const INT8_KEYS_FROM: usize = 160;
+
 /// One model on both back ends.
 pub struct Bench<'a, 'r> {
     pub gpu: Forward<Cuda>,
@@ -48,6 +51,7 @@ impl<'a, 'r> Bench<'a, 'r> {
         report.heading(format!("{name}: {}, {} kernels", precision.name(), on.card.kernels_name(on.suite())?));
         let scratch = on.scratch_folder()?;
         let settings = Settings {
+            int8_keys_from: on.int8_keys_from().map(|_| INT8_KEYS_FROM),
             panel_rows: Some(panel_rows),
             pack_bytes: POOL_BYTES,
             ..on.settings(rows, scratch.as_ref().map(|dir| dir.path()))
@@ -113,7 +117,13 @@ impl<'a, 'r> Bench<'a, 'r> {
 
     /// A pass's bits as it keeps the beginning of its causal `segment`, and as it goes on from there.
     pub fn check_a_kept_point(&mut self, pass: &Pass, segment: usize) -> Result<()> {
-        let cold = self.gpu.run(pass.clone())?;
+        // No other pass of a small case is long enough to have INT8 keys.
+        let cold = if self.gpu.backend.bf16_key_rows() == INT8_KEYS_FROM {
+            self.report.heading(format!("and with INT8 keys from row {INT8_KEYS_FROM}"));
+            self.compare(&Script::Pass(pass.clone()))?.logits
+        } else {
+            self.gpu.run(pass.clone())?
+        };
         let [keeping, warm] = reuse::from_a_point(&mut self.gpu, pass, segment)?;
         self.report.same_bits("while the beginning of a state is kept", &keeping, &cold);
         self.report.same_bits("from the held beginning of a state", &warm, &cold);

@@ -47,7 +47,8 @@ pub const SMALL: [Case; 2] = [
     Case {
         name: "small BF16",
         geometry: Geometry {
-            hidden: 128,
+            // An odd count of tiles, which leaves Hopper's last pair of blocks one.
+            hidden: 384,
             intermediate: 128,
             query_heads: 4,
             key_heads: 2,
@@ -64,7 +65,11 @@ pub const SMALL: [Case; 2] = [
 /// Some of its experts get several tiles of rows.
 pub const SMALL_MIXTURE: Case = Case {
     name: "small mixture of experts",
-    geometry: Geometry { experts: Some(Routing { experts: 5, chosen: 2, width: 128 }), ..SMALL[1].geometry },
+    geometry: Geometry {
+        hidden: 128,
+        experts: Some(Routing { experts: 5, chosen: 2, width: 128 }),
+        ..SMALL[1].geometry
+    },
     layers: &[Delta],
     ..SMALL[1]
 };

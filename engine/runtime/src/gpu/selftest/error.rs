@@ -1,6 +1,7 @@
 //! How far a GPU's result may be from the CPU's, and how that is measured.
 
 use hunch_core::formats::{E4M3_MAX, NVFP4_BLOCK, Precision};
+use hunch_core::int8_keys;
 use hunch_core::model::{DELTA_HEAD, Geometry};
 use hunch_core::tower::{self, Projection};
 use hunch_core::watched::Operation;
@@ -40,7 +41,7 @@ pub fn tolerance(operation: Operation, precision: Precision) -> f32 {
 /// The same for the vision tower, which is BF16 in every precision.
 pub fn tower_tolerance(operation: tower::Operation) -> f32 {
     match operation {
-        // The pixels are rounded, and the position, and then the sum of both.
+        // The sum is rounded, and before it the position, which can be twice as large where the pixels cancel it.
         tower::Operation::Project(Projection::Patches) => 3.0 * BF16,
         // The sum is rounded before its GELU and after.
         tower::Operation::Project(Projection::MergerUp) => 2.0 * BF16,
@@ -61,6 +62,19 @@ fn rounding(encoding: Option<Encoding>, size: f32, block: f32, row: f32) -> f32 
         Some(Encoding::Nvfp4) => (size / 5.0).max(scale / 4.0) + size / 4096.0 + underflow,
         // The first term leaves at most one scale.
         Some(Encoding::Nvfp4Twice) => scale / 6.0 * 17.0 / 16.0 + size / 4096.0 + underflow,
+    }
+}
+
+/// Moves keys toward what a GPU has made of them, as far as rounding to INT8 can have.
+pub fn allow_for_int8(got: &[f32], wanted: &mut [f32]) {
+    for (&(mut got), wanted) in got.as_chunks().0.iter().zip(wanted.as_chunks_mut().0) {
+        int8_keys::rotate(&mut got);
+        int8_keys::rotate(wanted);
+        let half_step = int8_keys::step(wanted) / 2.0;
+        for (wanted, got) in wanted.iter_mut().zip(got) {
+            *wanted += (got - *wanted).max(-half_step).min(half_step);
+        }
+        int8_keys::rotate(wanted);
     }
 }
 
@@ -189,6 +203,21 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn an_int8_key_is_allowed_its_rounding_and_not_a_scale_that_is_a_little_off() {
+        let exact: [f32; int8_keys::HEAD] = std::array::from_fn(|at| (at as f32 * at as f32).sin());
+        let mut rounded = exact;
+        int8_keys::round(&mut rounded);
+        let allowed_error = |got: &[f32]| {
+            let mut wanted = exact;
+            allow_for_int8(got, &mut wanted);
+            error(got, &wanted, None)
+        };
+        let limit = tolerance(Operation::StoreKeys, Precision::W4a8);
+        assert!(error(&rounded, &exact, None) > limit && allowed_error(&rounded) < 1e-6);
+        assert!(allowed_error(&rounded.map(|value| value * 128.0 / 127.0)) > limit);
     }
 
     #[test]

@@ -55,13 +55,21 @@ pub fn compare(gpu: &mut Forward<Cuda>, cpu: &mut Forward<Cpu>, script: &Script)
     let mut next = records.iter();
     let geometry = cpu.model.geometry;
     cpu.backend.set_panel_rows(gpu.backend.panel_rows());
+    let bf16_key_rows = gpu.backend.bf16_key_rows();
+    cpu.backend.set_bf16_key_rows(bf16_key_rows);
     let wanted = watch(cpu, script, |cpu: &mut Cpu, work: &mut hunch_cpu::Work, outcome: Outcome| {
         let Outcome { operation, panel, buffer, columns } = outcome;
         let record = next.next().expect("both back ends run the same operations");
         let written = |rows: &[f32]| -> Vec<f32> {
             rows.chunks(columns.end).flat_map(|row| &row[columns.clone()]).copied().collect()
         };
-        let wanted = written(&cpu.inspect(work, panel, buffer, columns.end)?.expect("the CPU keeps every result"));
+        let mut wanted = written(&cpu.inspect(work, panel, buffer, columns.end)?.expect("the CPU keeps every result"));
+        if let (Operation::StoreKeys, Some(got)) = (operation, &record.values) {
+            for row in panel.rows_from(work.pass(), bf16_key_rows) {
+                let keys = row * columns.end..row * columns.end + columns.end / 2;
+                error::allow_for_int8(&got[keys.clone()], &mut wanted[keys]);
+            }
+        }
         for (buffer, got, encoding) in
             [(buffer, &record.values, None), (Buffer::Quantized, &record.quantized, record.encoding)]
         {

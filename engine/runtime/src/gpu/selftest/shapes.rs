@@ -111,6 +111,7 @@ mod tests {
                 let bare = Settings {
                     suite,
                     precision: suite.precisions()[0],
+                    int8_keys_from: None,
                     max_pass_rows: SMALL_ROWS,
                     middle_pass_rows: 0,
                     panel_rows: Some(SMALL_ROWS),
