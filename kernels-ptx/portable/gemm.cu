@@ -42,40 +42,62 @@ INLINE void finish(GemmParams p, float (&sums)[2][SUMS], int expert_tile, int fe
     store_sums(p, sums, feature, first_row, end_row);
 }
 
-// The main loop, over the tile's first ROWS rows. A piece is eight rows of half a stage, and is read a little ahead of
-// its MMAs. So the block's barrier comes before a stage's last pieces, which run while the next stage's first are read.
+// A piece is eight rows of half a stage. So many are multiplied together, so that each operand A serves several MMAs
+// running. The card is at its power limit, and that spares it reads of registers.
+constexpr int RUN_PIECES = 4;
+
+// Adds half a stage to the sums of the rows from `first_row` on.
+template <int SUMS>
+INLINE void multiply_run(float (&sums)[2][SUMS], const WideHalf& weights, const uint4 (&run)[RUN_PIECES],
+                         int first_row) {
+#pragma unroll
+    for (int step = 0; step < 2; step++) {
+#pragma unroll
+        for (int mma = 0; mma < 2; mma++) {
+#pragma unroll
+            for (int turn = 0; turn < RUN_PIECES; turn++) {
+                // There and back again.
+                const int piece = mma == 0 ? turn : RUN_PIECES - 1 - turn;
+                const uint4 x = run[piece];
+                const uint2 b = step == 0 ? uint2{x.x, x.y} : uint2{x.z, x.w};
+                mma_bf16(&sums[mma][first_row / 2 + 4 * piece], weights.a[step][mma], b.x, b.y);
+            }
+        }
+    }
+}
+
+// The main loop, over the tile's first ROWS rows. Each run is read during the MMAs of the one before. So the block's
+// barrier comes before a stage's last MMAs, which hide the wait for the next stage's first operands.
 template <int ROWS, int SUMS, typename Ring>
 INLINE void sum_stages(float (&sums)[2][SUMS], Ring& ring, int stages) {
     constexpr int HALF_PIECES = ROWS / 8;
     constexpr int PIECES = 2 * HALF_PIECES;
-    constexpr int AHEAD = 2;
+    static_assert(HALF_PIECES % RUN_PIECES == 0, "a run lies in one half of a stage");
     const auto read_piece = [&](int piece) { return ring.read_rows(piece % HALF_PIECES * 8, piece / HALF_PIECES); };
 
     ring.advance();
     auto first_half = ring.read_weights(0);
-    uint4 pieces[PIECES];
+    uint4 next[RUN_PIECES];
 #pragma unroll
-    for (int piece = 0; piece < AHEAD; piece++) pieces[piece] = read_piece(piece);
+    for (int piece = 0; piece < RUN_PIECES; piece++) next[piece] = read_piece(piece);
 
 #pragma unroll 1
     for (int stage = 0; stage < stages; stage++) {
         const WideHalf halves[2] = {first_half.widened(), ring.read_weights(1).widened()};
 #pragma unroll
-        for (int piece = 0; piece < PIECES; piece++) {
-            const uint4 x = pieces[piece];
-            if (piece == 1) ring.fetch();
-            if (piece + AHEAD == PIECES) {
+        for (int first = 0; first < PIECES; first += RUN_PIECES) {
+            if (first + RUN_PIECES == PIECES) {
                 ring.advance();
                 first_half = ring.read_weights(0);
             }
-            pieces[(piece + AHEAD) % PIECES] = read_piece((piece + AHEAD) % PIECES);
-
-            const WideHalf& weights = halves[piece / HALF_PIECES];
-            const int at = piece % HALF_PIECES * 4;
-            mma_bf16(&sums[0][at], weights.a[0][0], x.x, x.y);
-            mma_bf16(&sums[1][at], weights.a[0][1], x.x, x.y);
-            mma_bf16(&sums[0][at], weights.a[1][0], x.z, x.w);
-            mma_bf16(&sums[1][at], weights.a[1][1], x.z, x.w);
+            uint4 run[RUN_PIECES];
+#pragma unroll
+            for (int piece = 0; piece < RUN_PIECES; piece++) {
+                if (first + piece == 1) ring.fetch();
+                run[piece] = next[piece];
+                next[piece] = read_piece((first + RUN_PIECES + piece) % PIECES);
+            }
+            multiply_run(sums, halves[first / HALF_PIECES], run, first % HALF_PIECES * 8);
         }
     }
 }

@@ -82,6 +82,12 @@ impl<'a, 'r> Bench<'a, 'r> {
     }
 
     pub fn check_passes(&mut self, case: &Case) -> Result<()> {
+        let logits = self.check_plain_passes(case)?;
+        self.check_pauses_and_packs(case, &logits)
+    }
+
+    /// Returns the logits of all the case's requests in one panel.
+    pub fn check_plain_passes(&mut self, case: &Case) -> Result<Vec<f32>> {
         let merged = cases::pass(case.requests);
         let logits = self.compare(&Script::Pass(merged.clone()))?.logits;
         let Self { gpu, report, .. } = self;
@@ -99,7 +105,7 @@ impl<'a, 'r> Bench<'a, 'r> {
         }
         gpu.backend.pin(None, None);
         report.same_bits_but("in every variant", &exceptions);
-        self.check_pauses_and_packs(case, &logits)
+        Ok(logits)
     }
 
     /// What serving does beyond a plain pass. `merged_logits` are those of all the case's requests in one panel.

@@ -32,7 +32,8 @@ const FULL_SIZE_BLOCKS: [Option<usize>; 2] = [Some(48), Some(188)];
 const START_UP_ROWS: usize = 300;
 
 /// Checks all the kernels of the card that the options choose, and returns how many checks there were. A quick run
-/// leaves out the layers of full size. The card then stays open until the process ends.
+/// leaves out the layers of full size, and has pauses and packs in one precision. The card then stays open until the
+/// process ends.
 pub fn selftest(options: &Options, is_quick: bool, say: &mut dyn FnMut(&Line)) -> Result<usize> {
     hunch_cuda::keep_cards_open();
     let gpu = choose(options)?.context("the self-test checks GPU kernels against the CPU, and no GPU is in use.")?;
@@ -108,8 +109,12 @@ fn check_all(gpu: &Gpu, is_precision_named: bool, is_quick: bool, report: &mut R
     };
     for case in cases::SMALL.iter().chain([&cases::SMALL_MIXTURE]) {
         let model = case.model()?;
-        for path in distinct(&model) {
-            Bench::new(&path, case, &model, SMALL_ROWS, report)?.check_passes(case)?;
+        for (index, path) in distinct(&model).iter().enumerate() {
+            let mut bench = Bench::new(path, case, &model, SMALL_ROWS, report)?;
+            let logits = bench.check_plain_passes(case)?;
+            if index == 0 || !is_quick {
+                bench.check_pauses_and_packs(case, &logits)?;
+            }
         }
     }
     if is_quick {
