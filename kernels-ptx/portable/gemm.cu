@@ -37,14 +37,21 @@ INLINE void finish(GemmParams p, float (&sums)[2][SUMS], int expert_tile, int fe
         activate(p.activation, sums[0], load<float2>(p.activation.bias + feature));
         activate(p.activation, sums[1], load<float2>(p.activation.bias + feature + 2));
     }
-    if (p.epilogue == EPILOGUE_PARTIALS) store_partials(p, sums, feature, first_row);
+    if (p.epilogue == EPILOGUE_PARTIALS) {
+        store_partials(p, sums, feature, first_row);
+        return;
+    }
     p.feature_scales += expert_tile * TILE_FEATURES;
     store_sums(p, sums, feature, first_row, end_row);
 }
 
 // A piece is eight rows of half a stage. So many are multiplied together, so that each operand A serves several MMAs
-// running. The card is at its power limit, and that spares it reads of registers.
+// running. The card is at its power limit, and that spares it reads of registers. On Blackwell, four would spill.
+#if __CUDA_ARCH__ >= 1000
+constexpr int RUN_PIECES = 2;
+#else
 constexpr int RUN_PIECES = 4;
+#endif
 
 // Adds half a stage to the sums of the rows from `first_row` on.
 template <int SUMS>
