@@ -227,7 +227,7 @@ impl Backend for Cuda {
     }
 
     fn is_sound(&self) -> bool {
-        self.on.context.finish().is_ok()
+        self.on.context.finish().is_ok() && self.weights.ensure_unchanged().is_ok()
     }
 
     fn enter_layer(&mut self, work: &mut Work, layer: usize) {
@@ -339,13 +339,15 @@ impl Backend for Cuda {
 
     fn logits(&mut self, work: &mut Work, norm: &Vector, head: &Vector) -> Result<Vec<f32>> {
         self.rows.settle(&self.on)?;
-        self.readout.logits(&self.on, work, *norm, *head)
+        let logits = self.readout.logits(&self.on, work, *norm, *head);
+        self.weights.ensure_unchanged().and(logits)
     }
 
     fn joint_logits(&mut self, work: &mut Work, norm: &Vector, joint: &Joint<Matrix, Vector>) -> Result<Vec<f32>> {
         self.rows.settle(&self.on)?;
         let ops = self.joint.as_ref().expect("the kernels were loaded for this model");
-        ops.logits(&mut self.on, &self.gemms, work, *norm, joint)
+        let logits = ops.logits(&mut self.on, &self.gemms, work, *norm, joint);
+        self.weights.ensure_unchanged().and(logits)
     }
 
     /// A long pass keeps at most two steps queued, so that another pass need not wait long to start.

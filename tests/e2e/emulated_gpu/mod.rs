@@ -8,6 +8,7 @@ use crate::common::impostor::{self, impostor, poison};
 use crate::common::server::Served;
 use crate::common::{fails, hunch, succeeds, tiny_model};
 use serde_json::Value;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -138,18 +139,32 @@ fn a_b200s_kernels_match_their_references() {
 }
 
 #[test]
-fn a_spark_is_budgeted_by_available_memory_and_reads_requantized_mapped_weights_in_place() {
-    if is_built_for("sm_121a") {
-        let asked = Asked::new("d3-ultra-nvfp4");
-        let answer = |placement| {
-            asked.answer(on(SPARK_WITH_A_FULL_PAGE_CACHE), &["--weights", placement, "--requantize", "nvfp4"])
-        };
-        let (mapped, copied) = (answer("mapped"), answer("device"));
-        assert!(mapped.0 == copied.0 && !mapped.1.contains("FAILED"), "{mapped:?}, {copied:?}");
-        let tiles = asked.0.path().join("cache/tiles").join(asked.0.path().file_name().unwrap());
-        let files = std::fs::read_dir(tiles).unwrap().map(|entry| entry.unwrap().path());
-        assert_eq!(files.filter(|path| path.extension().is_none_or(|kind| kind != "lock")).count(), 1);
+fn a_spark_is_budgeted_by_available_memory_and_reads_mapped_weights_in_place_until_they_change() {
+    if !is_built_for("sm_121a") {
+        return;
     }
+    let asked = Asked::new("d3-ultra-nvfp4");
+    let dir = asked.0.path();
+    let (copied, _) = asked.answer(on(SPARK_WITH_A_FULL_PAGE_CACHE), &["--weights", "device", "--requantize", "nvfp4"]);
+
+    let mut command = on(SPARK_WITH_A_FULL_PAGE_CACHE);
+    command.args(["serve", "--port", "0", "--weights", "mapped", "--requantize", "nvfp4", "--max-context", "1024"]);
+    command.args(["--kernel-check-seconds", "600", "--pack-memory", "64MiB", "--images", "off", "--model"]).arg(dir);
+    let mut served = Served::listening(command.arg("--cache-dir").arg(dir.join("cache")));
+    served.wait_until_ready();
+    assert_eq!(served.get("/v1/info").json["kernels"], "sm_121a-block-scaled");
+    let answers = &served.post(&[], REQUEST.as_bytes()).json["answers"];
+    let mapped = [&answers["late"]["noul"], &answers["team"]["probabilities"]["shipping"]];
+    assert_eq!(mapped.map(|p| p.as_f64().unwrap()), copied);
+
+    let folder = dir.join("cache/tiles").join(dir.file_name().unwrap());
+    let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let tiles: Vec<_> = files.filter(|path| path.extension().is_none_or(|kind| kind != "lock")).collect();
+    assert_eq!(tiles.len(), 1);
+    std::fs::File::options().write(true).open(&tiles[0]).unwrap().write_all(&[0; 64]).unwrap();
+    let failed = served.post(&[], REQUEST.as_bytes());
+    assert!(failed.status == 500 && failed.text.contains(".tiles was changed while in use"), "{}", failed.text);
+    assert_eq!(served.exit_code(), Some(1));
 }
 
 /// The card fails any allocation that the budget does not cover, and the arena is large enough that the card is opened

@@ -20,7 +20,7 @@ use hunch_core::tower::Tower;
 use rayon::prelude::*;
 use row_source::RowSource;
 use std::collections::VecDeque;
-use tile_file::TileFile;
+use tile_file::{Stamp, TileFile};
 
 /// What a loaded model's addresses point into.
 pub struct Weights {
@@ -30,7 +30,7 @@ pub struct Weights {
 
 enum Tiles {
     Device(Memory),
-    Mapped { _file: Shared },
+    Mapped { _file: Shared, stamp: Box<Stamp> },
 }
 
 impl Weights {
@@ -38,6 +38,14 @@ impl Weights {
         match &self.tiles {
             Tiles::Device(memory) => Some(memory),
             Tiles::Mapped { .. } => None,
+        }
+    }
+
+    /// Fails once the file of mapped tiles has been written to.
+    pub fn ensure_unchanged(&self) -> Result<()> {
+        match &self.tiles {
+            Tiles::Device(_) => Ok(()),
+            Tiles::Mapped { stamp, .. } => stamp.ensure_unchanged(),
         }
     }
 }
@@ -89,7 +97,9 @@ pub fn upload(
     let (address, tiles) = match uploader.file {
         None => (tiles.address, Tiles::Device(tiles)),
         Some(file) => {
-            Shared::new(context, file.finish()?).map(|shared| (shared.address, Tiles::Mapped { _file: shared }))?
+            let (map, stamp) = file.finish()?;
+            let shared = Shared::new(context, map)?;
+            (shared.address, Tiles::Mapped { _file: shared, stamp: Box::new(stamp) })
         }
     };
     let loaded = model.load(&mut layout(address))?;

@@ -1,19 +1,21 @@
 //! The file in which mapped weights are read in place: a model's tiles, end to end.
 //!
 //! It has no header and is never trusted. Every start tiles the verified weights again and compares, and writes
-//! only if a byte differs, so a stale, damaged or foreign file is simply replaced. No driver in here.
+//! only if a byte differs, so a stale, damaged or foreign file is simply replaced. A write after that
+//! stops the model. No driver in here.
 
 use hunch_core::{Error, Result};
 use memmap2::Mmap;
 use rayon::prelude::*;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub struct TileFile {
     path: PathBuf,
     /// What is there already, if it has the right size.
-    old: Option<Mmap>,
+    old: Option<(Mmap, Stamp)>,
     same_bytes: usize,
     new: Option<Partial>,
 }
@@ -31,9 +33,38 @@ impl Drop for Partial {
     }
 }
 
-fn map(path: &Path) -> io::Result<Mmap> {
+/// The mapped file as it was when its bytes were known to be right.
+pub struct Stamp {
+    path: PathBuf,
+    file: File,
+    then: Metadata,
+}
+
+impl Stamp {
+    /// The kernel stamps a file before it changes a byte, so if this holds after a pass, the pass read the right ones.
+    pub fn ensure_unchanged(&self) -> Result<()> {
+        // Another start may replace the file, and a user delete it. That changes the inode and none of its bytes.
+        let is_same = |now: Metadata| {
+            let changed_at = |stamp: &Metadata| (stamp.ctime(), stamp.ctime_nsec());
+            now.modified().ok() == self.then.modified().ok()
+                && now.len() == self.then.len()
+                && (changed_at(&now) == changed_at(&self.then) || now.nlink() != self.then.nlink())
+        };
+        if self.file.metadata().is_ok_and(is_same) {
+            return Ok(());
+        }
+        Err(Error(format!(
+            "{} was changed while in use, so it may not hold the verified weights.\nStart again, which mends it.",
+            self.path.display()
+        )))
+    }
+}
+
+fn map(path: &Path, file: File) -> io::Result<(Mmap, Stamp)> {
+    let then = file.metadata()?;
     // SAFETY: the mapping is read-only, and hunch replaces this file by rename, never in place.
-    unsafe { Mmap::map(&File::open(path)?) }
+    let map = unsafe { Mmap::map(&file) }?;
+    Ok((map, Stamp { path: path.into(), file, then }))
 }
 
 /// Reading a mapping is bound by page faults, which threads take side by side.
@@ -44,11 +75,12 @@ fn starts_with(old: &[u8], tiles: &[u8]) -> bool {
 
 impl TileFile {
     pub fn open(path: PathBuf, bytes: usize) -> Self {
-        Self { old: map(&path).ok().filter(|old| old.len() == bytes), path, same_bytes: 0, new: None }
+        let old = File::open(&path).and_then(|file| map(&path, file)).ok();
+        Self { old: old.filter(|(old, _)| old.len() == bytes), path, same_bytes: 0, new: None }
     }
 
     pub fn append(&mut self, tiles: &[u8]) -> Result<()> {
-        let old = self.old.as_deref().unwrap_or_default();
+        let old = self.old.as_ref().map_or(&[][..], |(old, _)| old);
         if self.new.is_none() && starts_with(&old[self.same_bytes..], tiles) {
             self.same_bytes += tiles.len();
             return Ok(());
@@ -65,7 +97,9 @@ impl TileFile {
                 let path = self.path.with_extension("partial");
                 lock.lock()?;
                 let new = self.new.insert(Partial { file: File::create(&path)?, path, _lock: lock });
-                new.file.write_all(&self.old.take().as_deref().unwrap_or_default()[..self.same_bytes])?;
+                if let Some((old, _)) = self.old.take() {
+                    new.file.write_all(&old[..self.same_bytes])?;
+                }
                 new
             }
         };
@@ -73,11 +107,15 @@ impl TileFile {
     }
 
     /// A mapping of exactly what was appended.
-    pub fn finish(mut self) -> Result<Mmap> {
+    pub fn finish(mut self) -> Result<(Mmap, Stamp)> {
         let Some(new) = &self.new else {
             return self.old.take().ok_or_else(|| Error("the model has no projections".into()));
         };
-        let publish = || map(&new.path).and_then(|map| fs::rename(&new.path, &self.path).map(|()| map));
+        let publish = || {
+            let file = File::open(&new.path)?;
+            fs::rename(&new.path, &self.path)?;
+            map(&self.path, file)
+        };
         publish().map_err(|error| self.explain(&error))
     }
 
@@ -93,12 +131,11 @@ impl TileFile {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::os::unix::fs::MetadataExt;
 
     fn tiled(path: &Path, pieces: &[&[u8]]) -> Result<(Vec<u8>, u64)> {
         let mut file = TileFile::open(path.into(), pieces.concat().len());
         pieces.iter().try_for_each(|piece| file.append(piece))?;
-        Ok((file.finish()?.to_vec(), path.metadata().unwrap().ino()))
+        Ok((file.finish()?.0.to_vec(), path.metadata().unwrap().ino()))
     }
 
     #[test]
@@ -124,6 +161,32 @@ mod tests {
         tiled(&path, &[&tiles]).unwrap();
         tiles[3 << 19] = 8;
         assert!(tiled(&path, &[&tiles]).unwrap().0 == tiles);
+    }
+
+    #[test]
+    fn a_write_in_place_is_noticed_and_a_replacement_or_a_removal_is_harmless() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("model.tiles");
+        let stamp = |tiles: &[u8]| {
+            let mut file = TileFile::open(path.clone(), tiles.len());
+            file.append(tiles).unwrap();
+            file.finish().unwrap().1
+        };
+        let replaced = stamp(b"abc");
+        let [written, found] = [b"def"; 2].map(|tiles| stamp(tiles));
+        assert!([&replaced, &written, &found].iter().all(|stamp| stamp.ensure_unchanged().is_ok()));
+
+        // The file system's clock ticks coarsely. A copy may put the old time back.
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        fs::write(&path, b"xyz").unwrap();
+        File::open(&path).unwrap().set_modified(found.then.modified().unwrap()).unwrap();
+        for stamp in [written, found] {
+            assert!(stamp.ensure_unchanged().unwrap_err().0.contains("model.tiles was changed"));
+        }
+
+        let removed = stamp(b"def");
+        fs::remove_file(&path).unwrap();
+        assert!(removed.ensure_unchanged().is_ok());
     }
 
     #[test]
