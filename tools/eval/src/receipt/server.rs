@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 /// The fields of `/v1/info` that shape an answer.
-const SETTINGS: [&str; 12] = [
+const SETTINGS: [&str; 13] = [
     "model",
     "revision",
     "sha256",
@@ -15,6 +15,7 @@ const SETTINGS: [&str; 12] = [
     "precision",
     "way",
     "requantize",
+    "int8_keys_from",
     "temperatures",
     "special_tokens",
 ];
@@ -62,4 +63,13 @@ impl Server {
     pub fn is_on_gpu(&self) -> bool {
         !self.info["driver"].is_null()
     }
+}
+
+/// A resumed run's trial request is too short to have INT8 keys, so only the settings can tell.
+#[test]
+fn int8_keys_are_among_the_settings_that_a_resumed_run_must_keep() {
+    let settings = |from: Option<usize>| {
+        Server { info: serde_json::json!({"int8_keys_from": from}), ..Server::default() }.settings()
+    };
+    assert_ne!(settings(Some(2560)), settings(None));
 }
