@@ -124,6 +124,7 @@ enum {
     MOST_CHOSEN = 31,
     EXPERTS_SHARED_BYTES = 16416,
     SM90_EXPERT_TILE_ROWS = 160,
+    STEPPED_EXPERT_TILE_ROWS = 128,
 
     NO_RUN = -1,
     NO_SLOT = -1,
@@ -207,6 +208,8 @@ typedef struct {
     // The rest is for the stepped GEMMs.
     int row_tiles;
     int stage_steps;
+    // How many of `expert_tiles` are used.
+    POINTER(const int) used_tiles;
     // Whether the weights stay in L2 like any other data, for blocks that come to them later.
     int keeps_weights;
     // Where EPILOGUE_GATED_CODES writes; the wide scales are [steps, terms, rows rounded up to 16, 4].
@@ -268,6 +271,10 @@ typedef struct {
     Encoded encoded;
     // Unless null, RMSNorm leaves each row's 1 / rms here.
     POINTER(float) inverse_rms;
+    // Unless null, `quantize` has a block for each of a mixture's slots, and this is the row that it writes. It reads
+    // the same row or, unless `slots_a_row` is 0, the slot's row of the panel.
+    POINTER(const int) places;
+    int slots_a_row;
     // A block's stretch of each is dead once it has read its inputs. Empty ones come last.
     DeadRange dead[MOST_DEAD_RANGES];
     int addend_count;
@@ -287,7 +294,10 @@ typedef struct {
     // By place, its row of the panel.
     POINTER(int) sources;
     POINTER(ExpertTile) tiles;
+    POINTER(int) used_tiles;
+    // By place, and by row.
     POINTER(const bf16) outputs;
+    POINTER(const bf16) shared_outputs;
     POINTER(bf16) residual;
     // Unless `shuffled` is null, the routing copies `normed` there for sm90/experts_gemm.cu.
     POINTER(const bf16) normed;
@@ -298,6 +308,8 @@ typedef struct {
     int chosen;
     int score_slices;
     int score_stride;
+    // An expert's first place is a multiple of this.
+    int group_rows;
     int tile_rows;
     int most_tiles;
 } ExpertsParams;

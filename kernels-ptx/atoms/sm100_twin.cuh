@@ -68,7 +68,9 @@ struct TensorCore {
                                                  : 1 << 4 | 1 << 7 | 1 << 10);
     }
 
+    // A block of the kernel before may still be using this memory, from another SM.
     INLINE void allocate(uint32_t* slot) {
+        await_previous_kernel();
         for (int i = threadIdx.x % 32; i < LANES * COLUMNS / 4; i += 32)
             reinterpret_cast<uint4*>(memory)[i] = {~0u, ~0u, ~0u, ~0u};
         if (threadIdx.x % 32 == 0) *slot = 0;

@@ -3,6 +3,9 @@
 // A stage is `stage_steps` steps of TILES weight tiles and then of a tile's rows (portable/steps.cuh), one bulk copy
 // (TMA) each. The host chooses the steps and the count of row tiles, and the ring takes as many stages as fit. Sums
 // run over the steps in order, so every choice gives the same bits.
+//
+// Over experts, a table gives each row tile its rows and their expert (portable/experts.cu). The kernel that wrote it
+// has ended before this one starts, since a quantizer comes between them.
 #pragma once
 
 #include <atoms/pipeline.cuh>
@@ -14,6 +17,15 @@ struct SteppedItem {
     int first_tile;
     int first_group;
     int groups;
+    int end_row;
+    // The weight tiles of the experts before its own.
+    int tiles_before;
+
+    // The parameters with which its results are stored.
+    INLINE GemmParams for_epilogue(GemmParams p) const {
+        p.feature_scales += tiles_before * TILE_FEATURES;
+        return p;
+    }
 };
 
 template <int ENCODING_, int TILES_, int GROUP_ROWS_, int SHARED_BYTES>
@@ -27,6 +39,7 @@ struct Pipeline {
     static constexpr int WEIGHT_BYTES = block_bytes(FORMAT, TILE_FEATURES);
     static constexpr int TERM_BYTES = block_bytes(FORMAT, GROUP_ROWS);
     static constexpr int GROUP_BYTES = TERMS * TERM_BYTES;
+    static constexpr int EXPERT_GROUPS = STEPPED_EXPERT_TILE_ROWS / GROUP_ROWS;
     static constexpr int BARRIERS_AT = SHARED_BYTES - BARRIER_BYTES;
     static constexpr int RING_BYTES = BARRIERS_AT - (FORMAT == FORMAT_NVFP4 ? TERMS * CODE_STAGING_BYTES : 0);
     static_assert(2 * MOST_STAGES * 8 + 64 <= BARRIER_BYTES, "two barriers a stage, and eight spare words");
@@ -45,21 +58,31 @@ struct Pipeline {
     INLINE explicit Pipeline(const GemmParams& p)
         : p(p),
           all_groups(divide_up(p.rows, GROUP_ROWS)),
-          rows_bytes(divide_up(all_groups, p.row_tiles) * GROUP_BYTES),
+          rows_bytes((p.expert_tiles ? EXPERT_GROUPS : divide_up(all_groups, p.row_tiles)) * GROUP_BYTES),
           stage_bytes(p.stage_steps * (TILES * WEIGHT_BYTES + rows_bytes)),
           ring_stages(min(RING_BYTES / stage_bytes, int(MOST_STAGES))),
           stages(p.inputs / step_inputs(FORMAT) / p.stage_steps) {}
 
-    INLINE int work_items() const { return p.feature_tiles / TILES * p.row_tiles; }
+    INLINE int work_items() const { return p.feature_tiles / TILES * (p.expert_tiles ? *p.used_tiles : p.row_tiles); }
+
+    INLINE SteppedItem item(int index) const { return p.expert_tiles ? expert_item(index) : dense_item(index); }
+
+    INLINE SteppedItem expert_item(int index) const {
+        const int columns = p.feature_tiles / TILES;
+        const ExpertTile rows = p.expert_tiles[index / columns];
+        const int groups = divide_up(rows.end_row - rows.first_row, GROUP_ROWS);
+        const int tiles_before = rows.expert * p.feature_tiles;
+        return {index % columns * TILES, rows.first_row / GROUP_ROWS, groups, rows.end_row, tiles_before};
+    }
 
     // Blocks that run together share a weight tile, and must stay together for it to cross DRAM once. So row tiles
     // differ by one group at most, and the blocks take turns at the longer ones.
-    INLINE SteppedItem item(int index) const {
+    INLINE SteppedItem dense_item(int index) const {
         const int turn = gridDim.x % p.row_tiles == 0 ? index / gridDim.x : 0;
         const int row_tile = (index + turn) % p.row_tiles;
         const int first_group = all_groups * row_tile / p.row_tiles;
         const int end_group = all_groups * (row_tile + 1) / p.row_tiles;
-        return {p.first_tile + index / p.row_tiles * TILES, first_group, end_group - first_group};
+        return {p.first_tile + index / p.row_tiles * TILES, first_group, end_group - first_group, p.rows, 0};
     }
 
     INLINE byte* weights(int tile) const {
@@ -92,7 +115,7 @@ struct Pipeline {
         barrier_arrive_expecting(full(), TILES * bytes + p.stage_steps * work.groups * GROUP_BYTES);
 #pragma unroll
         for (int tile = 0; tile < TILES; tile++) {
-            const size_t index = size_t(work.first_tile + tile) * stages + stage;
+            const size_t index = size_t(work.tiles_before + work.first_tile + tile) * stages + stage;
             copy_bulk(weights(tile), p.tiles + index * bytes, bytes, full(), policy);
         }
     }
@@ -111,6 +134,8 @@ struct Pipeline {
     INLINE void produce() {
         const uint64_t policy = weights_policy(p.keeps_weights);
         const int step_stride = all_groups * GROUP_BYTES;
+
+        if (int(blockIdx.x) >= work_items()) return;
 
         // The first weights need not wait for the kernel that makes the activations.
         int early_stages = min(ring_stages, stages);

@@ -1,5 +1,4 @@
-// The mixture of experts, around its two GEMMs (gemm.cu, sm90/experts_gemm.cu):
-// routing, grouping by expert, and the weighted sum.
+// The mixture of experts, around its two GEMMs: routing, grouping by expert, and the weighted sum.
 //
 // A slot is one row's visit to one expert, numbered row * chosen + rank. Its place is its row in the GEMMs, where an
 // expert's slots lie together. Their order there varies from run to run, and changes no bit: a row of a GEMM depends
@@ -93,12 +92,13 @@ KERNEL(group_slots, ExpertsParams, MOST_EXPERTS, 1) {
 
     const int count = next[expert];
     const int tiles = divide_up(count, p.tile_rows);
-    const int first = sum_before(count, next + MOST_EXPERTS);
+    const int first = sum_before(divide_up(count, p.group_rows) * p.group_rows, next + MOST_EXPERTS);
     const int first_tile = sum_before(tiles, next + MOST_EXPERTS + 32);
     for (int tile = 0; tile < tiles; tile++) {
         const int start = first + tile * p.tile_rows;
         p.tiles[first_tile + tile] = {expert, start, min(start + p.tile_rows, first + count)};
     }
+    if (expert == MOST_EXPERTS - 1) *p.used_tiles = first_tile + tiles;
     next[expert] = first;
     __syncthreads();
 #pragma unroll 4
@@ -109,7 +109,7 @@ KERNEL(group_slots, ExpertsParams, MOST_EXPERTS, 1) {
     }
 }
 
-// A block a row. The shared expert's outputs follow the slots', and its weight the row's others.
+// A block a row. The shared expert's weight follows the row's others.
 KERNEL(add_experts, ExpertsParams, ITEM_WARPS * 32, 1) {
     await_previous_kernel();
     const int row = blockIdx.x;
@@ -120,9 +120,11 @@ KERNEL(add_experts, ExpertsParams, ITEM_WARPS * 32, 1) {
         unpack_eight(load<uint4>(residual), sum);
 #pragma unroll 3
         for (int rank = 0; rank <= p.chosen; rank++) {
-            const int place = rank < p.chosen ? p.places[row * p.chosen + rank] : p.rows * p.chosen + row;
+            const bool is_shared = rank == p.chosen;
+            const int place = is_shared ? row : p.places[row * p.chosen + rank];
+            const bf16* const outputs = is_shared ? p.shared_outputs : p.outputs;
             const float weight = p.weights[row * (p.chosen + 1) + rank];
-            unpack_eight(load<uint4>(p.outputs + size_t(place) * p.hidden + column), x);
+            unpack_eight(load<uint4>(outputs + size_t(place) * p.hidden + column), x);
 #pragma unroll
             for (int i = 0; i < 8; i++) sum[i] = fmaf(weight, x[i], sum[i]);
         }

@@ -43,9 +43,9 @@ INLINE uint32_t largest_of(const float (&x)[8]) {
 }
 
 // Stores the row's scale, and returns what takes its values to E4M3's range.
-INLINE float choose_e4m3_scale(const RowParams& p, float largest) {
+INLINE float choose_e4m3_scale(const RowParams& p, int row, float largest) {
     largest = fmaxf(largest, 1e-30f);
-    if (threadIdx.x == 0) p.encoded.row_scales[blockIdx.x] = largest / E4M3_MAX;
+    if (threadIdx.x == 0) p.encoded.row_scales[row] = largest / E4M3_MAX;
     return E4M3_MAX / largest;
 }
 
@@ -55,25 +55,24 @@ INLINE uint2 e4m3_codes(const float (&x)[8], float inverse) {
 }
 
 // In the order of sm90/tiles.cuh. Threads two apart swap half their codes, so that each has eight that lie together.
-INLINE void store_sm90_codes(const RowParams& p, int vector, uint2 codes) {
+INLINE void store_sm90_codes(const RowParams& p, int row, int vector, uint2 codes) {
     const int odd = threadIdx.x / 2 % 2;
     const uint32_t theirs = __shfl_xor_sync(ALL_LANES, odd ? codes.x : codes.y, 2);
     const uint2 together = odd ? uint2{theirs, codes.y} : uint2{codes.x, theirs};
     const int stage = vector * (blockDim.x / 16) + threadIdx.x / 16;
     const int piece = threadIdx.x / 8 % 2 * 4 + threadIdx.x % 2 * 2 + odd;
-    const uint32_t at =
-        quantized_stage_offset(stage, p.rows) + swizzled<128>(blockIdx.x, piece) + threadIdx.x / 4 % 2 * 8;
+    const uint32_t at = quantized_stage_offset(stage, p.rows) + swizzled<128>(row, piece) + threadIdx.x / 4 % 2 * 8;
     if (column_of(vector) < p.width) store(p.encoded.codes + at, together);
 }
 
-INLINE void store_e4m3(const RowParams& p, const Row& x, float largest) {
-    const EncodedRow<ENCODING_E4M3> stepped(p.encoded, blockIdx.x, p.rows);
-    const float inverse = choose_e4m3_scale(p, largest);
+INLINE void store_e4m3(const RowParams& p, int row, const Row& x, float largest) {
+    const EncodedRow<ENCODING_E4M3> stepped(p.encoded, row, p.rows);
+    const float inverse = choose_e4m3_scale(p, row, largest);
 #pragma unroll
     for (int v = 0; v < VECTORS; v++) {
         const uint2 codes = e4m3_codes(x[v], inverse);
         if (p.encoded.encoding == ENCODING_SM90_E4M3) {
-            store_sm90_codes(p, v, codes);
+            store_sm90_codes(p, row, v, codes);
         } else if (column_of(v) < p.width) {
             store(stepped.codes(column_of(v)), codes);
         }
@@ -82,11 +81,11 @@ INLINE void store_e4m3(const RowParams& p, const Row& x, float largest) {
 
 // Two neighbouring threads hold a block, and eight a step.
 template <int ENCODING>
-INLINE void store_nvfp4(const RowParams& p, Row& x, float largest) {
-    const EncodedRow<ENCODING> to(p.encoded, blockIdx.x, p.rows);
+INLINE void store_nvfp4(const RowParams& p, int row, Row& x, float largest) {
+    const EncodedRow<ENCODING> to(p.encoded, row, p.rows);
     const float outer = outer_scale(wide_scale(magnitude(largest)));
     const float inverse_outer = 1 / outer;
-    if (threadIdx.x == 0) p.encoded.row_scales[blockIdx.x] = outer;
+    if (threadIdx.x == 0) p.encoded.row_scales[row] = outer;
 #pragma unroll
     for (int v = 0; v < VECTORS; v++) {
         const int column = column_of(v);
@@ -105,15 +104,15 @@ INLINE void store_nvfp4(const RowParams& p, Row& x, float largest) {
     }
 }
 
-INLINE void store_row(const RowParams& p, Row& x) {
+INLINE void store_row(const RowParams& p, int row, Row& x) {
     const bool is_stepped_bf16 = p.encoded.codes && p.encoded.encoding == ENCODING_BF16;
     uint32_t own = 0;
 #pragma unroll
     for (int v = 0; v < VECTORS; v++) {
         if (column_of(v) >= p.width) continue;
-        if (p.values) store(p.values + size_t(blockIdx.x) * p.width + column_of(v), pack_eight(x[v]));
+        if (p.values) store(p.values + size_t(row) * p.width + column_of(v), pack_eight(x[v]));
         if (is_stepped_bf16) {
-            store(EncodedRow<ENCODING_BF16>(p.encoded, blockIdx.x, p.rows).codes(2 * column_of(v)), pack_eight(x[v]));
+            store(EncodedRow<ENCODING_BF16>(p.encoded, row, p.rows).codes(2 * column_of(v)), pack_eight(x[v]));
         }
         own = max(own, largest_of(x[v]));
     }
@@ -121,10 +120,10 @@ INLINE void store_row(const RowParams& p, Row& x) {
 
     const float largest = largest_in_row(own);
     if (p.encoded.encoding == ENCODING_NVFP4) {
-        store_nvfp4<ENCODING_NVFP4>(p, x, largest);
+        store_nvfp4<ENCODING_NVFP4>(p, row, x, largest);
     } else if (p.encoded.encoding == ENCODING_NVFP4_TWICE) {
-        store_nvfp4<ENCODING_NVFP4_TWICE>(p, x, largest);
+        store_nvfp4<ENCODING_NVFP4_TWICE>(p, row, x, largest);
     } else {
-        store_e4m3(p, x, largest);
+        store_e4m3(p, row, x, largest);
     }
 }

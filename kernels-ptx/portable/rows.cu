@@ -55,9 +55,11 @@ KERNEL(settle_residual, RowParams, ROW_MOST_THREADS, 1) {
 
 KERNEL(quantize, RowParams, ROW_MOST_THREADS, 1) {
     await_previous_kernel();
+    const int to = p.places ? p.places[blockIdx.x] : blockIdx.x;
+    const int from = p.slots_a_row > 0 ? blockIdx.x / p.slots_a_row : to;
     Row x;
-    load_row(x, input_row(p), p.width);
-    store_row(p, x);
+    load_row(x, p.in + size_t(from) * p.width, p.width);
+    store_row(p, to, x);
     discard_dead_ranges(p);
 }
 
@@ -71,12 +73,12 @@ KERNEL(quantize_sm90, RowParams, ROW_MOST_THREADS / 2, 2) {
 #pragma unroll
     for (const uint4& x : packed) own = larger_bf16(own, larger_bf16(larger_bf16(x.x, x.y), larger_bf16(x.z, x.w)));
     const float largest = largest_in_row(max(magnitude(low_bf16(own)), magnitude(high_bf16(own))));
-    const float inverse = choose_e4m3_scale(p, largest);
+    const float inverse = choose_e4m3_scale(p, blockIdx.x, largest);
 #pragma unroll
     for (int v = 0; v < 2 * VECTORS; v++) {
         float x[8];
         unpack_eight(packed[v], x);
-        store_sm90_codes(p, v, e4m3_codes(x, inverse));
+        store_sm90_codes(p, blockIdx.x, v, e4m3_codes(x, inverse));
     }
     discard_dead_ranges(p);
 }
@@ -100,7 +102,7 @@ KERNEL(rms_norm, RowParams, ROW_MOST_THREADS, 1) {
     if (p.inverse_rms && threadIdx.x == 0) p.inverse_rms[blockIdx.x] = inverse_rms;
 #pragma unroll
     for (int i = 0; i < VECTORS * 8; i++) x[i / 8][i % 8] *= inverse_rms;
-    store_row(p, x);
+    store_row(p, blockIdx.x, x);
     discard_dead_ranges(p);
 }
 
@@ -120,6 +122,6 @@ KERNEL(gated_norm, RowParams, ROW_MOST_THREADS, 1) {
 #pragma unroll
         for (int i = 0; i < 8; i++) x[v][i] = x[v][i] * inverse_rms * weight[i] * silu(gate[v][i]);
     }
-    store_row(p, x);
+    store_row(p, blockIdx.x, x);
     discard_dead_ranges(p);
 }

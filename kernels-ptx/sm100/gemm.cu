@@ -98,9 +98,10 @@ INLINE void trade_columns(float (&sums)[1][DRAIN_ROWS / 2], const float (&column
 }
 
 template <typename Pipe>
-INLINE void store_columns(const GemmParams& p, const float (&columns)[DRAIN_ROWS], int tile, int first_row) {
+INLINE void store_columns(const GemmParams& p, const float (&columns)[DRAIN_ROWS], int tile, int first_row,
+                          int end_row) {
     const int feature = threadIdx.x / 2 * 2;
-    const GatedCodes<Pipe, DRAIN_ROWS> codes{p, 0, tile, first_row, p.rows};
+    const GatedCodes<Pipe, DRAIN_ROWS> codes{p, 0, tile, first_row, end_row};
     if (leaves_codes<Pipe>(p)) codes.begin();
 #pragma unroll 1
     for (int half = 0; half < 2; half++) {
@@ -110,7 +111,7 @@ INLINE void store_columns(const GemmParams& p, const float (&columns)[DRAIN_ROWS
         if (leaves_codes<Pipe>(p)) {
             codes.template code<DRAIN_ROWS / 4>(sums, 0, feature, lane_row);
         } else {
-            store_sums(p, sums, tile * TILE_FEATURES + feature, first_row + lane_row, p.rows);
+            store_sums(p, sums, tile * TILE_FEATURES + feature, first_row + lane_row, end_row);
         }
     }
     if (leaves_codes<Pipe>(p)) codes.flush();
@@ -129,13 +130,13 @@ INLINE void drain(const Pipe& pipe, TensorCore& core, SumsBuffer<Pipe> sums, int
             const int tile = part / 2;
             const int column = part % 2 * DRAIN_ROWS;
             const int first_row = work.first_group * ROWS + column;
-            if (first_row >= p.rows) continue;
+            if (first_row >= work.end_row) continue;
             const uint32_t address = sums.address(tile) + (32 * warp << 16) + column;
             float columns[DRAIN_ROWS];
             __syncwarp();
 #pragma unroll
             for (int i = 0; i < DRAIN_ROWS; i += 16) core.load(columns + i, address + i);
-            store_columns<Pipe>(p, columns, work.first_tile + tile, first_row);
+            store_columns<Pipe>(work.for_epilogue(p), columns, work.first_tile + tile, first_row, work.end_row);
         }
         core.fence_before_sync();
         __syncwarp();

@@ -140,8 +140,8 @@ INLINE void consume(Pipe& pipe, int warp) {
         if constexpr (MULTIPLY) {
             multiply_groups<MOST_GROUPS>(groups, pipe, sums, at);
             const int first_row = (work.first_group + skipped_groups) * GROUP_ROWS;
-            store_tile<Pipe>(p, sums, team, work.first_tile + tile, first_row,
-                             min(first_row + groups * GROUP_ROWS, p.rows));
+            const int end_row = min(first_row + groups * GROUP_ROWS, work.end_row);
+            store_tile<Pipe>(work.for_epilogue(p), sums, team, work.first_tile + tile, first_row, end_row);
         } else {
             multiply_tile<0>(pipe, sums, at);
         }

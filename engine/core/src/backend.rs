@@ -118,8 +118,12 @@ pub trait Backend {
     /// `Residual += matrix · Mixed`.
     fn project_add(&mut self, work: &mut Self::Work, panel: &Panel, matrix: &Self::Matrix) -> Result<()>;
 
-    /// `Residual += sigmoid(shared gate) * (shared_down · Mixed)`, plus the experts that the router chooses for each
-    /// row of `Normed`, weighted by the softmax of their scores. Of equal scores, the first is chosen.
+    /// Chooses the experts of each row of `Normed`, and makes `Routed = silu(gate · Normed) * (up · Normed)` in each.
+    /// Of equal scores, the first is chosen.
+    fn route(&mut self, work: &mut Self::Work, panel: &Panel, experts: &Experts<Self::Matrix>) -> Result<()>;
+
+    /// `Residual += sigmoid(shared gate) * (shared_down · Mixed)`, plus `down · Routed` of the chosen experts, weighted by
+    /// the softmax of their scores.
     fn add_experts(
         &mut self,
         work: &mut Self::Work,
@@ -194,6 +198,8 @@ pub enum Buffer {
     Normed,
     Projected,
     Mixed,
+    /// Each row's gated values in each of its experts, in the order of the experts' numbers.
+    Routed,
     /// The latest `Normed` or `Mixed` as its consumer sees it, if the precision quantizes it.
     Quantized,
 }

@@ -72,6 +72,11 @@ impl Precision {
         !matches!(self, Self::Exact | Self::Bf16)
     }
 
+    /// The precision in which a mixture's routed experts are multiplied. Hopper's GEMM for them takes BF16 rows.
+    pub fn of_experts(self) -> Self {
+        if self == Self::W4a8 { Self::Exact } else { self }
+    }
+
     /// Quantizes one row of activations as a projection with `weights` will see it.
     pub fn round_row(self, weights: Format, row: &mut [f32]) {
         match (self, weights) {

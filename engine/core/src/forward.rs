@@ -244,7 +244,10 @@ impl<B: Backend> Forward<B> {
         on.project_gated(work, panel, &layer.gate_up, &layer.down)?;
         match &layer.experts {
             None => on.project_add(work, panel, &layer.down),
-            Some(experts) => on.add_experts(work, panel, experts, &layer.down),
+            Some(experts) => {
+                on.route(work, panel, experts)?;
+                on.add_experts(work, panel, experts, &layer.down)
+            }
         }
     }
 }

@@ -20,6 +20,7 @@ pub enum Operation {
     Delta,
     ProjectGated,
     ProjectAdd,
+    Route,
     Experts,
     GatherReads,
     Logits,
@@ -54,6 +55,7 @@ impl<B: Backend, W: Watcher<B>> Watched<'_, B, W> {
             | Operation::Logits
             | Operation::JointLogits => Buffer::Residual,
             Operation::Norm => Buffer::Normed,
+            Operation::Route => Buffer::Routed,
             Operation::Project => Buffer::Projected,
             Operation::StoreKeys => Buffer::KeysValues,
             Operation::Attend | Operation::Delta | Operation::ProjectGated => Buffer::Mixed,
@@ -149,6 +151,12 @@ impl<B: Backend, W: Watcher<B>> Backend for Watched<'_, B, W> {
     fn project_add(&mut self, (work, _): &mut Self::Work, panel: &Panel, matrix: &B::Matrix) -> Result<()> {
         self.backend.project_add(work, panel, matrix)?;
         self.show(work, Operation::ProjectAdd, panel, 0..self.geometry.hidden)
+    }
+
+    fn route(&mut self, (work, _): &mut Self::Work, panel: &Panel, experts: &Experts<B::Matrix>) -> Result<()> {
+        self.backend.route(work, panel, experts)?;
+        let routing = self.geometry.experts.expect("experts have a routing");
+        self.show(work, Operation::Route, panel, 0..routing.chosen * routing.width)
     }
 
     fn add_experts(

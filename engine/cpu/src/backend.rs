@@ -2,6 +2,7 @@
 
 use crate::attention::Context;
 use crate::delta::{Inputs, Recurrence};
+use crate::experts::Mixture;
 use crate::gemm::{Gemm, Tile};
 use crate::joint::Scorer;
 use crate::math::{dot, rms_norm};
@@ -47,6 +48,7 @@ pub struct Cpu {
     mixed: Rows,
     /// The next projection's input as its precision rounds it, or empty if it takes that as it is.
     quantized: Rows,
+    mixture: Mixture,
 }
 
 /// What a paused pass holds.
@@ -87,6 +89,7 @@ impl Cpu {
             projected,
             mixed,
             quantized,
+            mixture: Mixture::default(),
         })
     }
 
@@ -136,6 +139,7 @@ impl Cpu {
             Buffer::Normed => &mut self.normed,
             Buffer::Projected => &mut self.projected,
             Buffer::Mixed => &mut self.mixed,
+            Buffer::Routed => &mut self.mixture.routed,
             Buffer::Quantized => &mut self.quantized,
         };
         if !spans_the_pass(buffer) && (target.count() != panel.rows.len() || target.width < width) {
@@ -322,14 +326,20 @@ impl Backend for Cpu {
         Ok(())
     }
 
+    fn route(&mut self, _: &mut Work, _: &Panel, experts: &Experts) -> Result<()> {
+        let routing = self.geometry.experts.expect("experts have a routing");
+        let precision = self.precision.of_experts();
+        self.pool.install(|| self.mixture.route(&mut self.gemm, routing, precision, experts, &self.normed));
+        Ok(())
+    }
+
     fn add_experts(&mut self, work: &mut Work, panel: &Panel, experts: &Experts, shared_down: &Stack) -> Result<()> {
         let width = self.geometry.hidden;
-        let routing = self.geometry.experts.expect("experts have a routing");
         self.pool.install(|| {
             let input = operand(&self.mixed, &self.quantized);
             let shared = self.gemm.multiply(shared_down, 0..width, self.precision, input).rows(panel.rows.len(), width);
             let residual = work.residual.range_mut(panel.rows.clone());
-            crate::experts::add(&mut self.gemm, routing, experts, &self.normed, &shared, residual);
+            self.mixture.add(&mut self.gemm, self.precision.of_experts(), &experts.down, &shared, residual);
         });
         Ok(())
     }
@@ -377,6 +387,7 @@ impl Backend for Cpu {
             Buffer::Normed => &self.normed,
             Buffer::Projected => &self.projected,
             Buffer::Mixed => &self.mixed,
+            Buffer::Routed => &self.mixture.routed,
             Buffer::Quantized => &self.quantized,
         };
         let rows = rows_of(buffer, panel);

@@ -8,7 +8,7 @@ use crate::layout::tables::{MOST_READS, STATE_SLOTS};
 use crate::layout::{portable_tiles, sm90_tiles, stepped_tiles};
 use crate::ops::attention::AttentionOps;
 use crate::ops::delta::DeltaOps;
-use crate::ops::experts::ExpertOps;
+use crate::ops::experts::{ExpertOps, Mixture};
 use crate::ops::gemm::{Call, Gemms, Output};
 use crate::ops::inspect::Inspection;
 use crate::ops::joint::JointOps;
@@ -192,6 +192,15 @@ impl Cuda {
         Ok(column)
     }
 
+    fn expert_ops(&self) -> &ExpertOps {
+        self.experts.as_ref().expect("a model with experts has a routing")
+    }
+
+    fn mixture<'a>(&'a self, work: &Work, panel: &Panel, experts: &'a Experts<Matrix>) -> Mixture<'a> {
+        let residual = work.residual(panel.rows.start);
+        Mixture { on: &self.on, gemms: &self.gemms, row_ops: &self.rows, experts, residual, rows: panel.rows.len() }
+    }
+
     /// On sm_12x the gates run beside the norm, while the residual is still in its small L2. Elsewhere they run beside
     /// the layer's first projection, on the SMs that it leaves free.
     fn gates_follow_the_norm(&self) -> bool {
@@ -314,6 +323,10 @@ impl Backend for Cuda {
         self.run_projection(work, Call::whole(matrix, panel.rows.len(), output))
     }
 
+    fn route(&mut self, work: &mut Work, panel: &Panel, experts: &Experts<Matrix>) -> Result<()> {
+        self.expert_ops().route(self.mixture(work, panel, experts))
+    }
+
     fn add_experts(
         &mut self,
         work: &mut Work,
@@ -321,8 +334,7 @@ impl Backend for Cuda {
         experts: &Experts<Matrix>,
         shared_down: &Matrix,
     ) -> Result<()> {
-        let ops = self.experts.as_ref().expect("a model with experts has a routing");
-        ops.mix(&self.on, &self.gemms, work.residual(panel.rows.start), panel.rows.len(), experts, shared_down)
+        self.expert_ops().add(self.mixture(work, panel, experts), shared_down)
     }
 
     fn gather_reads(&mut self, work: &mut Work) -> Result<()> {

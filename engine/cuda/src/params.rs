@@ -93,6 +93,7 @@ pub const MOST_EXPERTS: _bindgen_ty_1 = 512;
 pub const MOST_CHOSEN: _bindgen_ty_1 = 31;
 pub const EXPERTS_SHARED_BYTES: _bindgen_ty_1 = 16416;
 pub const SM90_EXPERT_TILE_ROWS: _bindgen_ty_1 = 160;
+pub const STEPPED_EXPERT_TILE_ROWS: _bindgen_ty_1 = 128;
 pub const NO_RUN: _bindgen_ty_1 = -1;
 pub const NO_SLOT: _bindgen_ty_1 = -1;
 pub const ZERO_ROW: _bindgen_ty_1 = -1;
@@ -164,6 +165,7 @@ pub struct GemmParams {
     pub activation: Activation,
     pub row_tiles: ::std::os::raw::c_int,
     pub stage_steps: ::std::os::raw::c_int,
+    pub used_tiles: ::std::os::raw::c_ulonglong,
     pub keeps_weights: ::std::os::raw::c_int,
     pub gated: Encoded,
     pub wide_scales: ::std::os::raw::c_ulonglong,
@@ -218,6 +220,8 @@ pub struct RowParams {
     pub values: ::std::os::raw::c_ulonglong,
     pub encoded: Encoded,
     pub inverse_rms: ::std::os::raw::c_ulonglong,
+    pub places: ::std::os::raw::c_ulonglong,
+    pub slots_a_row: ::std::os::raw::c_int,
     pub dead: [DeadRange; 4usize],
     pub addend_count: ::std::os::raw::c_int,
     pub rows: ::std::os::raw::c_int,
@@ -233,7 +237,9 @@ pub struct ExpertsParams {
     pub places: ::std::os::raw::c_ulonglong,
     pub sources: ::std::os::raw::c_ulonglong,
     pub tiles: ::std::os::raw::c_ulonglong,
+    pub used_tiles: ::std::os::raw::c_ulonglong,
     pub outputs: ::std::os::raw::c_ulonglong,
+    pub shared_outputs: ::std::os::raw::c_ulonglong,
     pub residual: ::std::os::raw::c_ulonglong,
     pub normed: ::std::os::raw::c_ulonglong,
     pub shuffled: ::std::os::raw::c_ulonglong,
@@ -243,6 +249,7 @@ pub struct ExpertsParams {
     pub chosen: ::std::os::raw::c_int,
     pub score_slices: ::std::os::raw::c_int,
     pub score_stride: ::std::os::raw::c_int,
+    pub group_rows: ::std::os::raw::c_int,
     pub tile_rows: ::std::os::raw::c_int,
     pub most_tiles: ::std::os::raw::c_int,
 }

@@ -46,6 +46,12 @@ impl Suite {
         }
     }
 
+    /// The same for routed experts. A GEMM of plain rows gathers each expert's itself, which is worth more than
+    /// Blackwell's BF16 GEMM is.
+    pub fn experts_encoding(self, precision: Precision, weights: Format) -> Option<Encoding> {
+        self.encoding(precision.of_experts(), weights).filter(|_| weights.is_quantized())
+    }
+
     /// The row of a segment from which its keys may be INT8. Before it attention takes little of a pass. A B300 has
     /// hardly any INT8 tensor cores, and shares its suite with the B200.
     pub fn int8_keys_from(self, precision: Precision) -> Option<usize> {

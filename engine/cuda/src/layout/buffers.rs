@@ -1,6 +1,6 @@
 //! The sizes of the buffers that passes use: scratch for one panel, and what the pass in each lane holds.
 
-use super::experts::Places;
+use super::experts::Offsets;
 use super::joint;
 use super::matrix::{MOST_GATE_SLICES, Matrix, Vector, codes_in_epilogue};
 use super::sm90_tiles::MOST_TILE_ROWS;
@@ -130,7 +130,7 @@ impl Sizes {
             key_records: chunks * g.delta_key_heads * DELTA_KEY_RECORD_BYTES as usize,
             head_records: chunks * g.delta_value_heads * DELTA_HEAD_RECORD_BYTES as usize,
             values: rows * g.delta_value_heads * DELTA_HEAD * 2,
-            experts: g.experts.map_or(0, |routing| Places::new(g, routing, rows).end),
+            experts: g.experts.map_or(0, |routing| Offsets::new(settings.suite, g.hidden, routing, rows).end),
             logits: MOST_READS * codes * 4,
         };
         let lane_rows = lane_rows.into_iter().filter(|&rows| rows > 0);

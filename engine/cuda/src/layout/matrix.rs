@@ -101,7 +101,11 @@ impl Loader for Layout {
 
     fn matrix(&mut self, stack: &Stack, role: Role) -> Result<Matrix> {
         let is_projection = matches!(role, Role::Projection | Role::GateUp);
-        let encoding = self.suite.encoding(self.precision, stack.format()).filter(|_| is_projection);
+        let encoding = match role {
+            Role::Projection | Role::GateUp => self.suite.encoding(self.precision, stack.format()),
+            Role::ExpertsGateUp | Role::ExpertsDown => self.suite.experts_encoding(self.precision, stack.format()),
+            Role::Portable | Role::Gates | Role::Tower(_) => None,
+        };
         let is_sm90 = match role {
             Role::Tower(_) => self.suite == Suite::Sm90,
             _ => is_projection && self.suite.runs_on_sm90(self.precision, stack.format()),

@@ -25,8 +25,9 @@ const SM100_VARIANTS: [Variant; VARIANTS] = [variant(128, 4), variant(256, 2), v
 pub struct Problem {
     pub suite: Suite,
     pub encoding: Encoding,
-    /// A multiple of 128, as `inputs` is.
+    /// A multiple of 128.
     pub features: usize,
+    /// Whole steps.
     pub inputs: usize,
     pub rows: usize,
     pub most_blocks: usize,
@@ -58,11 +59,11 @@ impl Problem {
     }
 
     /// A variant is narrowed where it does not divide the matrix.
-    fn fitted(&self, index: usize) -> Variant {
+    pub fn fitted(&self, index: usize) -> Variant {
         let wanted = if self.suite == Suite::Sm100 { SM100_VARIANTS[index] } else { SM121_VARIANTS[index] };
-        let divides_steps = (self.inputs / self.encoding.step_inputs()).is_multiple_of(wanted.stage_steps);
+        let steps = self.inputs / self.encoding.step_inputs();
         let features = if self.features.is_multiple_of(wanted.features) { wanted.features } else { 128 };
-        variant(features, if divides_steps { wanted.stage_steps } else { 2 })
+        variant(features, wanted.stage_steps.min(1 << steps.trailing_zeros()))
     }
 
     fn step_bytes(&self, variant: Variant, groups: usize) -> usize {

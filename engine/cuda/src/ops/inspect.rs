@@ -4,12 +4,14 @@ use super::rows::Written;
 use super::work::Work;
 use super::workspace::{Side, Workspace};
 use crate::driver::Address;
+use crate::layout::experts::Offsets;
 use crate::params::INT8_KEY_SCALE_AT;
-use crate::suite::Encoding;
+use crate::suite::{Encoding, Suite};
 use hunch_core::Result;
 use hunch_core::backend::Buffer;
 use hunch_core::formats::{from_bf16, from_e2m1, from_e4m3};
 use hunch_core::int8_keys;
+use hunch_core::model::Routing;
 use hunch_core::plan::Panel;
 use rayon::prelude::*;
 
@@ -17,6 +19,11 @@ fn by_rows(rows: usize, width: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -
     let mut values = vec![0.0; rows * width];
     values.par_chunks_mut(width).enumerate().with_min_len(8).for_each(|(row, values)| fill(row, values));
     values
+}
+
+/// Where Hopper's experts keep an input, as in kernels-ptx/portable/tiles.cuh.
+fn shuffled_input(input: usize) -> usize {
+    (input & !62) | ((input % 16 / 2 * 4 + input / 16 % 4) * 2)
 }
 
 /// The buffers as the latest operation left them.
@@ -36,6 +43,7 @@ impl Inspection<'_> {
         let (address, stride) = match (buffer, written.encoding) {
             (Buffer::Residual, _) => (work.residual(panel.rows.start), hidden),
             (Buffer::KeysValues, _) => return self.read_keys_and_values(work, panel).map(Some),
+            (Buffer::Routed, _) => return self.read_routed(rows).map(Some),
             (Buffer::Projected, _) => (scratch.projected.address, projected_stride),
             (Buffer::Quantized, Some(encoding)) if encoding != Encoding::Bf16 => {
                 return self.decode(encoding, rows, width);
@@ -52,6 +60,25 @@ impl Inspection<'_> {
         let bits: Vec<u16> = self.on.context.read(address, rows * stride)?;
         Ok(by_rows(rows, width, |row, values| {
             values.iter_mut().zip(&bits[row * stride..]).for_each(|(value, &bits)| *value = from_bf16(bits));
+        }))
+    }
+
+    /// A row's places are in the order of its experts' numbers.
+    fn read_routed(&self, rows: usize) -> Result<Vec<f32>> {
+        let on = self.on;
+        let scratch = &on.arena.scratch.experts;
+        let routing @ Routing { chosen, width, .. } = on.geometry.experts.expect("only a mixture routes its rows");
+        let at = Offsets::new(on.suite, on.geometry.hidden, routing, rows);
+        let gated = self.read_bf16(scratch.at(at.gated), at.most_places, width, width)?;
+        let mut places: Vec<u32> = on.context.read(scratch.at(at.places), rows * chosen)?;
+        places.chunks_mut(chosen).for_each(<[u32]>::sort_unstable);
+        let is_shuffled = on.suite == Suite::Sm90;
+        Ok(by_rows(rows * chosen, width, |slot, values| {
+            // A faulty kernel may have left any place.
+            let Some(stored) = gated.chunks(width).nth(places[slot] as usize) else { return values.fill(f32::NAN) };
+            for (input, value) in values.iter_mut().enumerate() {
+                *value = stored[if is_shuffled { shuffled_input(input) } else { input }];
+            }
         }))
     }
 

@@ -196,6 +196,11 @@ impl RowOps {
         on.context.launch(kernel, [rows, 1], threads(params.width, values_a_thread), params)
     }
 
+    /// Encodes a row for each of a mixture's slots, as `params` says.
+    pub fn quantize_slots(&self, on: &Workspace, slots: usize, params: RowParams) -> Result<()> {
+        on.context.launch(&self.quantize, [slots, 1], threads(params.width, ROW_VALUES_PER_THREAD), params)
+    }
+
     /// Finishes the NVFP4 codes that a GEMM's epilogue has left.
     pub fn narrow_scales(&mut self, on: &Workspace, rows: usize, consumer: &Matrix) -> Result<()> {
         let scratch = &on.arena.scratch;

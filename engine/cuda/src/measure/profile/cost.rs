@@ -47,12 +47,26 @@ impl Cost {
         Self::gemm(rows, matrix, matrix.features, 2 * matrix.features * BF16_BYTES)
     }
 
-    /// With the router and the shared expert's `down`, and as many experts as the rows could choose.
-    pub(super) fn experts(g: &Geometry, rows: usize, experts: &Experts<Matrix>, shared_down: &Matrix) -> Self {
-        let Routing { experts: count, chosen, width } = g.experts.expect("experts have a routing");
-        let weights = (experts.gate_up.tile_bytes + experts.down.tile_bytes) / count * count.min(rows * chosen);
-        let bytes = weights + experts.router.tile_bytes + shared_down.tile_bytes + 3 * rows * g.hidden * BF16_BYTES;
-        Self::new(bytes, 2 * rows * g.hidden * (3 * chosen * width + count + g.intermediate))
+    /// The router, and the gates and up projections of the chosen experts.
+    pub(super) fn route(g: &Geometry, rows: usize, experts: &Experts<Matrix>) -> Self {
+        Self::routed(g, rows, &experts.gate_up).plus(Self::gemm(rows, &experts.router, experts.router.features, 0))
+    }
+
+    /// The `down` of the chosen experts and of the shared one.
+    pub(super) fn add_experts(g: &Geometry, rows: usize, experts: &Experts<Matrix>, shared_down: &Matrix) -> Self {
+        Self::routed(g, rows, &experts.down).plus(Self::project_add(rows, shared_down))
+    }
+
+    /// With a much smaller operation, whose format does not count.
+    fn plus(self, small: Self) -> Self {
+        Self { bytes: self.bytes + small.bytes, flops: self.flops + small.flops, ..self }
+    }
+
+    /// One matrix of as many experts as the rows could choose.
+    fn routed(g: &Geometry, rows: usize, matrix: &Matrix) -> Self {
+        let Routing { experts, chosen, .. } = g.experts.expect("experts have a routing");
+        let bytes = matrix.tile_bytes / experts * experts.min(rows * chosen);
+        Self { bytes: bytes as f64, ..Self::gemm(rows * chosen, matrix, matrix.features / experts, 0) }
     }
 
     fn gemm(rows: usize, matrix: &Matrix, features: usize, output_bytes: usize) -> Self {

@@ -174,6 +174,13 @@ impl Backend for Recorder<'_> {
         self.call(work, what, move |on, work| on.project_add(work, &panel, &matrix))
     }
 
+    fn route(&mut self, work: &mut Recording, panel: &Panel, experts: &Experts<Matrix>) -> Result<()> {
+        let what = (Operation::Experts, Cost::route(&self.cuda.on.geometry, panel.rows.len(), experts));
+        let panel = panel.clone();
+        let experts = experts.clone();
+        self.call(work, what, move |on, work| on.route(work, &panel, &experts))
+    }
+
     fn add_experts(
         &mut self,
         work: &mut Recording,
@@ -181,7 +188,8 @@ impl Backend for Recorder<'_> {
         experts: &Experts<Matrix>,
         shared_down: &Matrix,
     ) -> Result<()> {
-        let what = (Operation::Experts, Cost::experts(&self.cuda.on.geometry, panel.rows.len(), experts, shared_down));
+        let what =
+            (Operation::Experts, Cost::add_experts(&self.cuda.on.geometry, panel.rows.len(), experts, shared_down));
         let panel = panel.clone();
         let experts = experts.clone();
         let shared_down = *shared_down;

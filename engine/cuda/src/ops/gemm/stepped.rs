@@ -4,7 +4,7 @@ use super::call::{Call, Output};
 use crate::driver::Kernel;
 use crate::images::Modules;
 use crate::layout::matrix::Matrix;
-use crate::layout::stepped_tiles::{Choice, Problem};
+use crate::layout::stepped_tiles::{Choice, Problem, VARIANTS};
 use crate::layout::tuning::Tuning;
 use crate::ops::workspace::Workspace;
 use crate::params::*;
@@ -23,6 +23,11 @@ pub struct SteppedGemm {
 /// all of their row tiles had read them.
 fn fills_l2(on: &Workspace, call: &Call) -> bool {
     matches!(call.output, Output::Projected { .. }) && on.card.is_most_of_l2(call.rows * call.features.len() * 2)
+}
+
+fn problem(on: &Workspace, matrix: &Matrix, encoding: Encoding, features: usize, rows: usize) -> Problem {
+    let most_blocks = on.pinned.blocks.unwrap_or(on.card.multiprocessors);
+    Problem { suite: on.suite, encoding, features, inputs: matrix.inputs, rows, most_blocks }
 }
 
 impl SteppedGemm {
@@ -46,9 +51,28 @@ impl SteppedGemm {
     }
 
     fn choose(&self, on: &Workspace, matrix: &Matrix, encoding: Encoding, features: usize, rows: usize) -> Choice {
-        let most_blocks = on.pinned.blocks.unwrap_or(on.card.multiprocessors);
-        let problem = Problem { suite: on.suite, encoding, features, inputs: matrix.inputs, rows, most_blocks };
-        problem.choose(on.pinned.variant.or_else(|| self.tuning.variant(matrix, rows)))
+        let variant = on.pinned.variant.or_else(|| self.tuning.variant(matrix, rows));
+        problem(on, matrix, encoding, features, rows).choose(variant)
+    }
+
+    /// One matrix of every expert, against the tiles of rows that `params` lists.
+    pub fn project_experts(
+        &self,
+        on: &Workspace,
+        matrix: &Matrix,
+        encoding: Encoding,
+        params: GemmParams,
+    ) -> Result<()> {
+        let features = (params.feature_tiles * TILE_FEATURES) as usize;
+        let problem = problem(on, matrix, encoding, features, params.rows as usize);
+        let variant = problem.fitted(on.pinned.variant.unwrap_or(0) % VARIANTS);
+        let params = GemmParams {
+            stage_steps: variant.stage_steps as i32,
+            twin_memory: on.arena.scratch.twin_memory.address,
+            ..params
+        };
+        let kernel = &self.kernels[encoding as usize][variant.features / 256];
+        on.context.launch(kernel, [problem.most_blocks, 1], self.threads, params)
     }
 
     pub fn project(&self, on: &Workspace, call: &Call, encoding: Encoding) -> Result<()> {

@@ -74,6 +74,20 @@ pub const SMALL_MIXTURE: Case = Case {
     ..SMALL[1]
 };
 
+/// Its experts are as narrow as any may be.
+pub const SMALL_NVFP4_MIXTURE: Case = Case {
+    name: "small mixture of experts in NVFP4",
+    geometry: Geometry {
+        hidden: 256,
+        intermediate: 128,
+        experts: Some(Routing { experts: 3, chosen: 2, width: 64 }),
+        delta_value_heads: 1,
+        ..SMALL[0].geometry
+    },
+    formats: Formats::NVFP4,
+    ..SMALL_MIXTURE
+};
+
 const TERN: Geometry = Geometry {
     hidden: 2048,
     intermediate: 512,

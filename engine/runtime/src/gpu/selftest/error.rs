@@ -27,7 +27,8 @@ pub fn tolerance(operation: Operation, precision: Precision) -> f32 {
         Operation::Embed | Operation::Norm | Operation::StoreKeys => BF16,
         Operation::Project | Operation::ProjectAdd => BF16 + narrow_sum,
         Operation::ProjectGated => BF16 + 2.0 * narrow_sum,
-        // Each expert's gated row and its output are rounded, and then the sum.
+        Operation::Route => tolerance(Operation::ProjectGated, precision.of_experts()),
+        // The outputs of the routed experts and of the shared one are rounded, and then their sum.
         Operation::Experts => 3.0 * BF16 + narrow_sum,
         // Their MMAs take queries, keys, probabilities, states and updates that were each rounded.
         Operation::Attend => 4.0 * BF16,

@@ -107,7 +107,7 @@ fn check_all(gpu: &Gpu, is_precision_named: bool, is_quick: bool, report: &mut R
         narrowed.dedup_by_key(|path| (path.suite(), path.precision));
         narrowed
     };
-    for case in cases::SMALL.iter().chain([&cases::SMALL_MIXTURE]) {
+    for case in cases::SMALL.iter().chain([&cases::SMALL_MIXTURE, &cases::SMALL_NVFP4_MIXTURE]) {
         let model = case.model()?;
         for (index, path) in distinct(&model).iter().enumerate() {
             let mut bench = Bench::new(path, case, &model, SMALL_ROWS, report)?;
