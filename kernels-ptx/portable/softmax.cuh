@@ -12,6 +12,12 @@ struct alignas(8) Visible {
 };
 constexpr int NOT_CAUSAL = -(1 << 30);
 
+// What the sums of a lane's two queries must be multiplied by, if those of any in the warp must.
+struct Shrink {
+    bool is_needed;
+    float2 by;
+};
+
 // The running softmax of a lane's two queries, in powers of two.
 template <int KEYS>
 struct Softmax {
@@ -32,32 +38,47 @@ struct Softmax {
         }
     }
 
-    // Turns scores into weights, and returns what the sums so far must shrink by. They seldom must, since the shift
-    // follows the largest score only in leaps. Each query's scores are first multiplied by its own positive scale.
-    INLINE float2 weigh(float (&score)[KEYS / 8][4], Visible visible, float2 scales) {
-        constexpr float LEAP = 8;
+    // Turns scores into weights. Each query's scores are first multiplied by its own positive scale.
+    INLINE Shrink weigh(float (&score)[KEYS / 8][4], Visible visible, float2 query_scales) {
         mask(score, visible);
-        float shrink[2];
+        const float scales[2] = {LOG2_E * query_scales.x, LOG2_E * query_scales.y};
+        float tops[2];
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            const float scale = LOG2_E * (half == 0 ? scales.x : scales.y);
             float top = -INFINITY;
 #pragma unroll
             for (int n = 0; n < KEYS / 8; n++) top = fmaxf(top, fmaxf(score[n][2 * half], score[n][2 * half + 1]));
-            // Every query sees the first key of the first tile, so the shift is finite from there on.
-            top = max_lanes<4>(top) * scale;
-            top = top > shift[half] + LEAP ? top : shift[half];
-            shrink[half] = fast_exp2(shift[half] - top);
-            shift[half] = top;
-            total[half] *= shrink[half];
+            tops[half] = top * scales[half];
+        }
+        Shrink shrink{bool(__any_sync(ALL_LANES, leaps(tops[0], 0) || leaps(tops[1], 1)))};
+        if (shrink.is_needed) shrink.by = {follow(tops[0], 0), follow(tops[1], 1)};
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
 #pragma unroll
             for (int i = 0; i < KEYS / 4; i++) {
                 float& weight = score[i / 2][2 * half + i % 2];
-                weight = fast_exp2(fmaf(weight, scale, -top));
+                weight = fast_exp2(fmaf(weight, scales[half], -shift[half]));
                 total[half] += weight;
             }
         }
-        return {shrink[0], shrink[1]};
+        return shrink;
+    }
+
+    // The shift follows a query's largest score only in leaps, so that the sums seldom shrink.
+    INLINE bool leaps(float top, int half) const {
+        constexpr float LEAP = 8;
+        return top > shift[half] + LEAP;
+    }
+
+    // Moves a query's shift if it must, given the lane's largest score. Returns what its sums shrink by.
+    INLINE float follow(float own_top, int half) {
+        // Every query sees the first key of the first tile, so the shift is finite from there on.
+        const float top = max_lanes<4>(own_top);
+        const float moved = leaps(top, half) ? top : shift[half];
+        const float shrink = fast_exp2(shift[half] - moved);
+        shift[half] = moved;
+        total[half] *= shrink;
+        return shrink;
     }
 
     INLINE float2 inverse_total() const {
@@ -67,8 +88,8 @@ struct Softmax {
 
 // Brings the sums so far to the latest weights' shift.
 template <int TILES>
-INLINE void shrink_sums(float (&out)[TILES][4], float2 shrink) {
-    if (!__any_sync(ALL_LANES, shrink.x != 1 || shrink.y != 1)) return;
+INLINE void shrink_sums(float (&out)[TILES][4], Shrink shrink) {
+    if (!shrink.is_needed) return;
 #pragma unroll
-    for (int i = 0; i < 4 * TILES; i++) out[i / 4][i % 4] *= i / 2 % 2 ? shrink.y : shrink.x;
+    for (int i = 0; i < 4 * TILES; i++) out[i / 4][i % 4] *= i / 2 % 2 ? shrink.by.y : shrink.by.x;
 }

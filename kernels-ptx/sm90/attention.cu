@@ -108,7 +108,7 @@ struct Consumer {
         static_assert(KEYS == 80, "the atom for INT8 has one size");
         int sums[KEYS / 8][4] = {};
         float score[KEYS / 8][4] = {};
-        float2 shrink;
+        Shrink shrink;
         uint32_t weights[KEYS / 16][4];
         const auto start_scores = [&] {
             const uint64_t queries = describe(shared_memory() + group * (QUERY_QUARTER_BYTES / 2));

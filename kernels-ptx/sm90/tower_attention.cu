@@ -66,7 +66,7 @@ INLINE void consume(const TowerAttentionParams& p, int patches, int group) {
     float out[S::HEAD / 8][4] = {};
     float score[SLOTS / 8][4] = {};
     uint32_t weights[SLOTS / 16][4];
-    float2 shrink;
+    Shrink shrink;
     int keys_left = patches;
 
     const auto start_scores = [&] {
