@@ -30,6 +30,7 @@ pub mod requantize;
 pub mod request;
 pub mod response;
 pub mod schedule;
+pub mod stamp;
 pub mod tensor;
 pub mod tower;
 pub mod watched;

@@ -1,13 +1,11 @@
 //! Holds a model's files from before they are hashed, and tells when one is no longer what was verified.
-//!
-//! The weights are mapped, so a write into one of their files changes the running model. The kernel stamps a file
-//! before it changes a byte: if the stamps are the same after a pass, the pass read the verified bytes.
 
 use super::{Verified, folder};
 use crate::sha256;
 use anyhow::{Context, Result, bail};
+use hunch_core::stamp::{Stamp, Verdict};
 use std::collections::BTreeMap;
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -25,7 +23,7 @@ pub struct Held {
 struct HeldFile {
     /// Follows the file that is mapped, whatever becomes of its name.
     handle: File,
-    stamp: Metadata,
+    stamp: Stamp,
     /// Known once the model is loaded, unless it is not verified.
     sha256: Option<String>,
 }
@@ -39,7 +37,7 @@ impl Held {
     /// The verifier and the loader each opened the files by name. This fails unless they met the same ones.
     pub fn settle(&mut self, verified: &Verified) -> Result<()> {
         let now = hold_all(&self.dir)?;
-        let identity = |file: &HeldFile| (file.stamp.dev(), file.stamp.ino());
+        let identity = |file: &HeldFile| file.handle.metadata().map(|of| (of.dev(), of.ino())).ok();
         let is_replaced = |name: &&String| self.files.get(*name).map(identity) != now.get(*name).map(identity);
         if let Some(name) = self.files.keys().chain(now.keys()).find(is_replaced) {
             bail!("{} was replaced while the model was loading.\n{REPLACEMENT_ADVICE}", self.dir.join(name).display());
@@ -73,6 +71,12 @@ fn hold_all(dir: &Path) -> Result<BTreeMap<String, HeldFile>> {
     Ok(folder::model_files(dir)?.into_iter().filter_map(held).collect())
 }
 
+fn stamp(file: &File) -> io::Result<Stamp> {
+    let now = file.metadata()?;
+    let modified = (now.mtime(), now.mtime_nsec());
+    Ok(Stamp { bytes: now.len(), modified, changed: (now.ctime(), now.ctime_nsec()), links: now.nlink() })
+}
+
 impl HeldFile {
     fn new(path: &Path) -> io::Result<HeldFile> {
         // Without the flag, opening a pipe would wait for its writer.
@@ -80,26 +84,23 @@ impl HeldFile {
             File::options().read(true).custom_flags(rustix::fs::OFlags::NONBLOCK.bits().cast_signed()).open(path)?;
         // It tells `hunch remove` that the file is in use. A file system without locks is no reason not to start.
         let _ = handle.try_lock_shared();
-        Ok(HeldFile { stamp: handle.metadata()?, handle, sha256: None })
+        Ok(HeldFile { stamp: stamp(&handle)?, handle, sha256: None })
     }
 
     fn is_unchanged(&mut self) -> io::Result<bool> {
-        let now = self.handle.metadata()?;
-        if (now.len(), now.modified()?) != (self.stamp.len(), self.stamp.modified()?) {
-            return Ok(false);
-        }
-        // A copy can put the old time of modification back, but not the time of the inode's change. A link that came
-        // or went explains that one. So would a new owner or name, which only the bytes can tell from such a copy.
-        let changed_at = |stamp: &Metadata| (stamp.ctime(), stamp.ctime_nsec());
-        let is_unexplained = changed_at(&now) != changed_at(&self.stamp) && now.nlink() == self.stamp.nlink();
-        if let Some(verified) = self.sha256.as_ref().filter(|_| is_unexplained) {
-            let path = format!("/proc/self/fd/{}", self.handle.as_raw_fd());
-            if sha256::of_file(Path::new(&path))? != *verified {
-                return Ok(false);
+        let now = stamp(&self.handle)?;
+        let is_unchanged = match (now.since(self.stamp), &self.sha256) {
+            (Verdict::Written, _) => false,
+            (Verdict::Doubtful, Some(verified)) => {
+                let path = format!("/proc/self/fd/{}", self.handle.as_raw_fd());
+                sha256::of_file(Path::new(&path))? == *verified
             }
+            (Verdict::Unchanged, _) | (Verdict::Doubtful, None) => true,
+        };
+        if is_unchanged {
+            self.stamp = now;
         }
-        self.stamp = now;
-        Ok(true)
+        Ok(is_unchanged)
     }
 }
 

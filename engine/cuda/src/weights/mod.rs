@@ -20,7 +20,7 @@ use hunch_core::tower::Tower;
 use rayon::prelude::*;
 use row_source::RowSource;
 use std::collections::VecDeque;
-use tile_file::{Stamp, TileFile};
+use tile_file::{TileFile, Watch};
 
 /// What a loaded model's addresses point into.
 pub struct Weights {
@@ -30,7 +30,7 @@ pub struct Weights {
 
 enum Tiles {
     Device(Memory),
-    Mapped { _file: Shared, stamp: Box<Stamp> },
+    Mapped { _file: Shared, watch: Box<Watch> },
 }
 
 impl Weights {
@@ -45,7 +45,7 @@ impl Weights {
     pub fn ensure_unchanged(&self) -> Result<()> {
         match &self.tiles {
             Tiles::Device(_) => Ok(()),
-            Tiles::Mapped { stamp, .. } => stamp.ensure_unchanged(),
+            Tiles::Mapped { watch, .. } => watch.ensure_unchanged(),
         }
     }
 }
@@ -97,9 +97,9 @@ pub fn upload(
     let (address, tiles) = match uploader.file {
         None => (tiles.address, Tiles::Device(tiles)),
         Some(file) => {
-            let (map, stamp) = file.finish()?;
+            let (map, watch) = file.finish()?;
             let shared = Shared::new(context, map)?;
-            (shared.address, Tiles::Mapped { _file: shared, stamp: Box::new(stamp) })
+            (shared.address, Tiles::Mapped { _file: shared, watch: Box::new(watch) })
         }
     };
     let loaded = model.load(&mut layout(address))?;

@@ -4,10 +4,11 @@
 //! only if a byte differs, so a stale, damaged or foreign file is simply replaced. A write after that
 //! stops the model. No driver in here.
 
+use hunch_core::stamp::{Stamp, Verdict};
 use hunch_core::{Error, Result};
 use memmap2::Mmap;
 use rayon::prelude::*;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -15,7 +16,7 @@ use std::path::{Path, PathBuf};
 pub struct TileFile {
     path: PathBuf,
     /// What is there already, if it has the right size.
-    old: Option<(Mmap, Stamp)>,
+    old: Option<(Mmap, Watch)>,
     same_bytes: usize,
     new: Option<Partial>,
 }
@@ -34,23 +35,22 @@ impl Drop for Partial {
 }
 
 /// The mapped file as it was when its bytes were known to be right.
-pub struct Stamp {
+pub struct Watch {
     path: PathBuf,
     file: File,
-    then: Metadata,
+    then: Stamp,
 }
 
-impl Stamp {
-    /// The kernel stamps a file before it changes a byte, so if this holds after a pass, the pass read the right ones.
+fn stamp(file: &File) -> io::Result<Stamp> {
+    let now = file.metadata()?;
+    let modified = (now.mtime(), now.mtime_nsec());
+    Ok(Stamp { bytes: now.len(), modified, changed: (now.ctime(), now.ctime_nsec()), links: now.nlink() })
+}
+
+impl Watch {
+    /// Another start may replace the file, and a user delete it. Neither changes the bytes that are mapped.
     pub fn ensure_unchanged(&self) -> Result<()> {
-        // Another start may replace the file, and a user delete it. That changes the inode and none of its bytes.
-        let is_same = |now: Metadata| {
-            let changed_at = |stamp: &Metadata| (stamp.ctime(), stamp.ctime_nsec());
-            now.modified().ok() == self.then.modified().ok()
-                && now.len() == self.then.len()
-                && (changed_at(&now) == changed_at(&self.then) || now.nlink() != self.then.nlink())
-        };
-        if self.file.metadata().is_ok_and(is_same) {
+        if stamp(&self.file).is_ok_and(|now| now.since(self.then) == Verdict::Unchanged) {
             return Ok(());
         }
         Err(Error(format!(
@@ -60,11 +60,11 @@ impl Stamp {
     }
 }
 
-fn map(path: &Path, file: File) -> io::Result<(Mmap, Stamp)> {
-    let then = file.metadata()?;
+fn map(path: &Path, file: File) -> io::Result<(Mmap, Watch)> {
+    let then = stamp(&file)?;
     // SAFETY: the mapping is read-only, and hunch replaces this file by rename, never in place.
     let map = unsafe { Mmap::map(&file) }?;
-    Ok((map, Stamp { path: path.into(), file, then }))
+    Ok((map, Watch { path: path.into(), file, then }))
 }
 
 /// Reading a mapping is bound by page faults, which threads take side by side.
@@ -107,7 +107,7 @@ impl TileFile {
     }
 
     /// A mapping of exactly what was appended.
-    pub fn finish(mut self) -> Result<(Mmap, Stamp)> {
+    pub fn finish(mut self) -> Result<(Mmap, Watch)> {
         let Some(new) = &self.new else {
             return self.old.take().ok_or_else(|| Error("the model has no projections".into()));
         };
@@ -167,24 +167,25 @@ mod tests {
     fn a_write_in_place_is_noticed_and_a_replacement_or_a_removal_is_harmless() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("model.tiles");
-        let stamp = |tiles: &[u8]| {
+        let watch = |tiles: &[u8]| {
             let mut file = TileFile::open(path.clone(), tiles.len());
             file.append(tiles).unwrap();
             file.finish().unwrap().1
         };
-        let replaced = stamp(b"abc");
-        let [written, found] = [b"def"; 2].map(|tiles| stamp(tiles));
-        assert!([&replaced, &written, &found].iter().all(|stamp| stamp.ensure_unchanged().is_ok()));
+        let replaced = watch(b"abc");
+        let [written, found] = [b"def"; 2].map(|tiles| watch(tiles));
+        assert!([&replaced, &written, &found].iter().all(|watch| watch.ensure_unchanged().is_ok()));
 
         // The file system's clock ticks coarsely. A copy may put the old time back.
         std::thread::sleep(std::time::Duration::from_millis(20));
+        let modified = path.metadata().unwrap().modified().unwrap();
         fs::write(&path, b"xyz").unwrap();
-        File::open(&path).unwrap().set_modified(found.then.modified().unwrap()).unwrap();
-        for stamp in [written, found] {
-            assert!(stamp.ensure_unchanged().unwrap_err().0.contains("model.tiles was changed"));
+        File::open(&path).unwrap().set_modified(modified).unwrap();
+        for watch in [written, found] {
+            assert!(watch.ensure_unchanged().unwrap_err().0.contains("model.tiles was changed"));
         }
 
-        let removed = stamp(b"def");
+        let removed = watch(b"def");
         fs::remove_file(&path).unwrap();
         assert!(removed.ensure_unchanged().is_ok());
     }
