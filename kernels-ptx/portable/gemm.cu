@@ -6,8 +6,8 @@
 //
 // A block owns TILES x 128 features x ROWS rows. A warp has 32 of the features for all of the rows, and so each weight
 // is widened once. Both operands take a stage's inputs in the order that gives each lane 16 neighbours, one NVFP4
-// block. A sum runs over the stages in order, whatever the block's shape. Over experts, a table gives each block its
-// rows and their expert (experts.cu).
+// block. A sum runs over the stages in order, whatever the block's shape. Over experts, where TILES is 1, a table
+// gives each block its rows and their expert (experts.cu).
 #include <atoms/mma.cuh>
 #include <portable/gemm.cuh>
 #include <portable/gemm_ring.cuh>
@@ -46,12 +46,8 @@ INLINE void finish(GemmParams p, float (&sums)[2][SUMS], int expert_tile, int fe
 }
 
 // A piece is eight rows of half a stage. So many are multiplied together, so that each operand A serves several MMAs
-// running. The card is at its power limit, and that spares it reads of registers. On Blackwell, four would spill.
-#if __CUDA_ARCH__ >= 1000
-constexpr int RUN_PIECES = 2;
-#else
+// running. The card is at its power limit, and that spares it reads of registers.
 constexpr int RUN_PIECES = 4;
-#endif
 
 // Adds half a stage to the sums of the rows from `first_row` on.
 template <int SUMS>
@@ -73,40 +69,77 @@ INLINE void multiply_run(float (&sums)[2][SUMS], const WideHalf& weights, const 
     }
 }
 
-// The main loop, over the tile's first ROWS rows. Each run is read during the MMAs of the one before. So the block's
-// barrier comes before a stage's last MMAs, which hide the wait for the next stage's first operands.
+// The main loop, over the tile's first ROWS rows. Each run is read during the MMAs of the one before, and so are the
+// weights of each half of a stage. So the block's barrier comes before a stage's last MMAs, which hide the wait for the
+// next stage's first operands.
 template <int ROWS, int SUMS, typename Ring>
-INLINE void sum_stages(float (&sums)[2][SUMS], Ring& ring, int stages) {
+INLINE void sum_stages(float (&sums)[2][SUMS], Ring& ring) {
     constexpr int HALF_PIECES = ROWS / 8;
-    constexpr int PIECES = 2 * HALF_PIECES;
     static_assert(HALF_PIECES % RUN_PIECES == 0, "a run lies in one half of a stage");
-    const auto read_piece = [&](int piece) { return ring.read_rows(piece % HALF_PIECES * 8, piece / HALF_PIECES); };
 
     ring.advance();
-    auto first_half = ring.read_weights(0);
+    auto stored = ring.read_weights(0);
     uint4 next[RUN_PIECES];
 #pragma unroll
-    for (int piece = 0; piece < RUN_PIECES; piece++) next[piece] = read_piece(piece);
+    for (int piece = 0; piece < RUN_PIECES; piece++) next[piece] = ring.read_rows(8 * piece, 0);
 
 #pragma unroll 1
-    for (int stage = 0; stage < stages; stage++) {
-        const WideHalf halves[2] = {first_half.widened(), ring.read_weights(1).widened()};
+    while (ring.has_stage()) {
 #pragma unroll
-        for (int first = 0; first < PIECES; first += RUN_PIECES) {
-            if (first + RUN_PIECES == PIECES) {
-                ring.advance();
-                first_half = ring.read_weights(0);
-            }
-            uint4 run[RUN_PIECES];
+        for (int half = 0; half < 2; half++) {
+            const WideHalf weights = stored.widened();
 #pragma unroll
-            for (int piece = 0; piece < RUN_PIECES; piece++) {
-                if (first + piece == 1) ring.fetch();
-                run[piece] = next[piece];
-                next[piece] = read_piece((first + RUN_PIECES + piece) % PIECES);
+            for (int first = 0; first < HALF_PIECES; first += RUN_PIECES) {
+                const bool is_last = first + RUN_PIECES == HALF_PIECES;
+                const int next_half = is_last ? 1 - half : half;
+                if (half == 0 && first == 0) ring.fetch();
+                if (half == 1 && is_last) ring.advance();
+                if (is_last) stored = ring.read_weights(next_half);
+                uint4 run[RUN_PIECES];
+#pragma unroll
+                for (int piece = 0; piece < RUN_PIECES; piece++) {
+                    run[piece] = next[piece];
+                    next[piece] = ring.read_rows((first + RUN_PIECES + piece) % HALF_PIECES * 8, next_half);
+                }
+                multiply_run(sums, weights, run, 8 * first);
             }
-            multiply_run(sums, halves[first / HALF_PIECES], run, first % HALF_PIECES * 8);
+            // The assembler would otherwise read so far ahead that the longest tile spills.
+            __syncwarp();
         }
     }
+}
+
+// What a warp multiplies: some rows, and a tile of their expert's features.
+struct WarpWork {
+    ExpertTile span;
+    int tile;
+};
+
+template <int TILES, int ROWS>
+INLINE WarpWork warp_work(const GemmParams& p) {
+    const int block = blockIdx.x;
+    const int columns = p.feature_tiles / TILES;
+    const auto tile_in = [&](int column) { return p.first_tile + column * TILES + warp_index() / 4 % TILES; };
+    if (TILES == 1 && p.expert_tiles) return {p.expert_tiles[block / columns], tile_in(block % columns)};
+    const TilePlace place = place_tile(block, columns, divide_up(p.rows, ROWS), p.band_tiles);
+    return {{0, place.rows * ROWS, p.rows}, tile_in(place.features)};
+}
+
+template <int FORMAT, int TILES, int ROWS>
+INLINE void sum_tile(const GemmParams& p, WarpWork work, float (&sums)[2][ROWS / 2]) {
+    const int all_stages = p.inputs / GEMM_STAGE_INPUTS;
+    const int first_stage = all_stages * blockIdx.y / gridDim.y;
+    const int stages = all_stages * (blockIdx.y + 1) / gridDim.y - first_stage;
+    const size_t tile = work.span.expert * p.feature_tiles + work.tile;
+    const byte* const weights = p.tiles + (tile * all_stages + first_stage) * PortableTile<FORMAT>::BYTES;
+
+    GemmRing<FORMAT, TILES, ROWS> ring(p, weights, work.span, first_stage, stages);
+    if (ROWS > FEW_ROWS && work.span.end_row - work.span.first_row <= FEW_ROWS) {
+        sum_stages<FEW_ROWS>(sums, ring);
+    } else {
+        sum_stages<ROWS>(sums, ring);
+    }
+    await_copies<0>();
 }
 
 template <int FORMAT, int TILES, int ROWS>
@@ -115,36 +148,14 @@ INLINE void gemm(const GemmParams& p) {
     const bool beside = p.epilogue == EPILOGUE_PARTIALS;
     await_inputs(beside);
 
-    const int columns = p.feature_tiles / TILES;
-    int column = blockIdx.x % columns;
-    ExpertTile span;
-    if (p.expert_tiles) {
-        span = p.expert_tiles[blockIdx.x / columns];
-        if (span.end_row == 0) return;
-    } else {
-        const TilePlace place = place_tile(blockIdx.x, columns, divide_up(p.rows, ROWS), p.band_tiles);
-        column = place.features;
-        span = {0, place.rows * ROWS, p.rows};
-    }
-    const int tile = p.first_tile + column * TILES + warp_index() / 4 % TILES;
-    const int expert_tile = span.expert * p.feature_tiles;
-    const int all_stages = p.inputs / GEMM_STAGE_INPUTS;
-    const int first_stage = all_stages * blockIdx.y / gridDim.y;
-    const int stages = all_stages * (blockIdx.y + 1) / gridDim.y - first_stage;
-    const byte* const weights =
-        p.tiles + (size_t(expert_tile + tile) * all_stages + first_stage) * PortableTile<FORMAT>::BYTES;
-
-    GemmRing<FORMAT, TILES, ROWS> ring(p, weights, span, first_stage, stages);
+    const WarpWork work = warp_work<TILES, ROWS>(p);
+    if (work.span.end_row == 0) return;
     float sums[2][ROWS / 2] = {};
-    if (ROWS > FEW_ROWS && span.end_row - span.first_row <= FEW_ROWS) {
-        sum_stages<FEW_ROWS>(sums, ring, stages);
-    } else {
-        sum_stages<ROWS>(sums, ring, stages);
-    }
-    await_copies<0>();
+    sum_tile<FORMAT, TILES, ROWS>(p, work, sums);
 
-    const int feature = tile * TILE_FEATURES + threadIdx.x % GEMM_TILE_THREADS / 4 * 4;
-    finish<FORMAT>(p, sums, expert_tile, feature, span.first_row + lane_index() % 4 * 2, span.end_row);
+    const int feature = work.tile * TILE_FEATURES + threadIdx.x % GEMM_TILE_THREADS / 4 * 4;
+    const int first_row = work.span.first_row + lane_index() % 4 * 2;
+    finish<FORMAT>(p, sums, work.span.expert * p.feature_tiles, feature, first_row, work.span.end_row);
     outlast_previous(beside);
 }
 
@@ -163,3 +174,7 @@ GEMMS(nvfp4, FORMAT_NVFP4)
 // Three stages of two tiles in BF16 would not fit.
 GEMM(fp8, FORMAT_FP8, 256, 128)
 GEMM(nvfp4, FORMAT_NVFP4, 256, 128)
+// Only NVFP4's stages leave room for more rows, over which the widening is spread. On Blackwell they would spill.
+#if __CUDA_ARCH__ < 1000
+GEMM(nvfp4, FORMAT_NVFP4, 256, 160)
+#endif

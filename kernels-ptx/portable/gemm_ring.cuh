@@ -11,6 +11,7 @@ struct GemmRing {
     static constexpr int ROW_BYTES = 2 * GEMM_STAGE_INPUTS;
     static constexpr int SLOT_BYTES = TILES * Tile::BYTES + ROWS * ROW_BYTES;
     static constexpr int SLOTS = GEMM_SHARED_BYTES / SLOT_BYTES < 8 ? GEMM_SHARED_BYTES / SLOT_BYTES : 8;
+    static constexpr int LAST_SLOT = (SLOTS - 1) * SLOT_BYTES;
     static constexpr int THREADS = TILES * GEMM_TILE_THREADS;
     // Eight threads copy one row.
     static constexpr int ROUND_ROWS = THREADS / 8;
@@ -24,9 +25,8 @@ struct GemmRing {
     // The rows that it copies, as offsets. In place of a row that the block lacks it takes the last.
     uint32_t sources[ROUNDS];
     int stages_to_fetch;
-    // Two slots, as offsets.
-    int filling = 0;
-    int reading = (SLOTS - 1) * SLOT_BYTES;
+    // The slot that is being read, as an offset.
+    int reading = LAST_SLOT;
 
     INLINE GemmRing(const GemmParams& p, const byte* first_weights, ExpertTile span, int first_stage, int stages) {
         weights = first_weights + threadIdx.x % GEMM_TILE_THREADS * 16;
@@ -40,10 +40,9 @@ struct GemmRing {
                 uint32_t(p.sources ? p.sources[row] : row - base_row) * p.inputs * 2 + threadIdx.x % 8 * 16;
         }
 #pragma unroll 1
-        for (int slot = 0; slot < SLOTS - 1; slot++) fetch();
+        for (int slot = 0; slot < LAST_SLOT; slot += SLOT_BYTES) fill(shared_memory() + slot);
     }
 
-    static INLINE int after(int slot) { return slot == (SLOTS - 1) * SLOT_BYTES ? 0 : slot + SLOT_BYTES; }
     static INLINE int own_tile() { return threadIdx.x / GEMM_TILE_THREADS * Tile::BYTES; }
 
     // Odd rows swap their pieces in pairs, since a lane reads two and a load serves two rows.
@@ -51,9 +50,11 @@ struct GemmRing {
         return TILES * Tile::BYTES + row * ROW_BYTES + (piece ^ row % 2) * 16;
     }
 
-    // Refills the slot before the one that is being read. Past the last stage it writes zeros, which needs no branch.
-    INLINE void fetch() {
-        byte* const slot = shared_memory() + filling;
+    // Refills the slot before the one that is being read.
+    INLINE void fetch() { fill(shared_memory() + (reading == 0 ? LAST_SLOT : reading - SLOT_BYTES)); }
+
+    // Past the last stage it writes zeros, which needs no branch.
+    INLINE void fill(byte* slot) {
         const int at = threadIdx.x % GEMM_TILE_THREADS * 16;
         const bool wanted = stages_to_fetch > 0;
 #pragma unroll
@@ -69,14 +70,16 @@ struct GemmRing {
         weights += Tile::BYTES;
         activations += ROW_BYTES;
         stages_to_fetch--;
-        filling = after(filling);
     }
+
+    // Whether any is yet to be multiplied. The fetches run SLOTS - 1 stages ahead.
+    INLINE bool has_stage() const { return stages_to_fetch + SLOTS - 1 > 0; }
 
     // Waits for the next stage, and for every warp to have left the last.
     INLINE void advance() {
         await_copies<SLOTS - 2>();
         sync_threads(1, THREADS);
-        reading = after(reading);
+        reading = reading == LAST_SLOT ? 0 : reading + SLOT_BYTES;
     }
 
     INLINE StoredHalf<FORMAT> read_weights(int half) const {
