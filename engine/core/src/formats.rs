@@ -25,7 +25,7 @@ impl Format {
 pub enum Precision {
     /// The activations are not quantized: they are FP32 on a CPU, and BF16 on a GPU.
     Exact,
-    /// A CPU rounds every projection's activations and weights to BF16, and sums in FP32. On a GPU it is `Exact`.
+    /// A CPU rounds the operands of every projection and of attention to BF16, and sums in FP32. On a GPU it is `Exact`.
     Bf16,
     /// The activations are E4M3 with a scale a row, and NVFP4 weights are re-encoded to match.
     W4a8,

@@ -1,6 +1,6 @@
 //! The back end's buffers, and which operation reads and writes which.
 
-use crate::attention::Context;
+use crate::attention::{Context, Seen};
 use crate::delta::{Inputs, Recurrence};
 use crate::experts::Mixture;
 use crate::gemm::{Gemm, Tile};
@@ -8,7 +8,6 @@ use crate::joint::Scorer;
 use crate::math::{dot, rms_norm};
 use crate::packs::Packs;
 use crate::rows::Rows;
-use crate::sights::Seen;
 use crate::simd::bf16::Bf16;
 use crate::simd::{Lanes, Simd};
 use crate::tower::CpuTower;
@@ -260,7 +259,7 @@ impl Backend for Cpu {
 
     fn store_keys(&mut self, work: &mut Work, panel: &Panel, attention: &Attention) -> Result<()> {
         let norm = attention.key_norm.as_deref();
-        self.pool.install(|| work.context.store_keys(&work.plan.pass, panel, &self.projected, norm));
+        self.pool.install(|| work.context.store_keys(panel, &self.projected, norm));
         let stored = &mut work.context.keys_values;
         for span in &panel.spans {
             let Some(kept) = work.plan.pass.segments()[span.segment].kept_at(span.offset) else { continue };
@@ -275,8 +274,9 @@ impl Backend for Cpu {
     fn attend(&mut self, work: &mut Work, panel: &Panel, attention: &Attention, consumer: &Stack) -> Result<()> {
         let pass = &work.plan.pass;
         let norm = attention.query_norm.as_deref();
+        let sets = (self.simd, self.gemm.bf16());
         let seen = Seen { pass, packs: &self.packs, layer: work.layer, bf16_key_rows: self.bf16_key_rows };
-        self.pool.install(|| work.context.attend(self.simd, seen, panel, &self.projected, norm, &mut self.mixed));
+        self.pool.install(|| work.context.attend(sets, seen, panel, &self.projected, norm, &mut self.mixed));
         self.quantize(Buffer::Mixed, consumer);
         Ok(())
     }

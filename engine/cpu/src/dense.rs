@@ -65,13 +65,10 @@ pub fn attend(simd: Simd, head_width: usize, queries: &Rows, seen: &Rows) -> Row
             let keys = Strided { values: &seen.values[head * head_width..], output_step: 2 * width, input_step: 1 };
             let mut scores = vec![Lanes::default(); seen.count()];
             simd.accumulate(keys, lanes, &mut scores, rows);
-            simd.vectorize(
-                #[inline(always)]
-                || softmax(&mut scores, 1.0 / (head_width as f32).sqrt()),
-            );
             lanes.fill(Lanes::default());
             let values = Strided { values: &keys.values[width..], output_step: 1, input_step: 2 * width };
-            simd.accumulate(values, &scores, lanes, rows);
+            let scale = 1.0 / (head_width as f32).sqrt();
+            softmax(simd, &mut scores, scale, lanes, |weights, sums| simd.accumulate(values, weights, sums, rows));
         });
     });
     Rows::from_fn(queries.count(), width, |row, mixed| {

@@ -1,6 +1,6 @@
 //! The CPU back end, which computes from the map. In `exact` it is FP32 throughout, and the reference for every kernel.
 //!
-//! In `bf16` the projections multiply BF16 values and sum in FP32, and the rest is as in `exact`.
+//! In `bf16` the projections and attention multiply BF16 values and sum in FP32, and the rest is as in `exact`.
 //! It simulates `w4a8` and `w4a4` by rounding activations and weights as a card would and multiplying in FP32.
 //!
 //! Internal to hunch: programs use `hunch-runtime`.
@@ -17,7 +17,6 @@ mod math;
 mod packs;
 mod requantize;
 mod rows;
-mod sights;
 mod simd;
 mod tower;
 mod weights;

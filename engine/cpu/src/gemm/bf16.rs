@@ -2,6 +2,7 @@
 
 use super::{BLOCK, Sums, Wanted, leading};
 use crate::rows::Rows;
+use crate::simd::bf16::pack::{pack_rows, round};
 use crate::simd::bf16::{Bf16, CHUNK, Inputs, Line, MOST_RUN_CHUNKS, Operands, TILES, Upcoming, Weights};
 use crate::simd::{LANES, Lanes, Simd};
 use crate::weights::decode_row;
@@ -22,7 +23,7 @@ pub fn multiply(simd: Simd, set: Bf16, wanted: &Wanted, input: &Rows, buffer: &m
     let chunks = input.width.div_ceil(CHUNK);
     let inputs: &mut [Inputs] = leading(buffer, tiles * chunks * LANES, Lanes::default()).as_chunks_mut().0;
     let rows = input.values.par_chunks(LANES * input.width);
-    inputs.par_chunks_mut(chunks).zip(rows).for_each(|(tile, rows)| pack_inputs(simd, set, rows, input.width, tile));
+    inputs.par_chunks_mut(chunks).zip(rows).for_each(|(tile, rows)| pack_rows(simd, set, rows, input.width, tile));
 
     sums.par_chunks_mut(tiles).enumerate().for_each(|(block, sums)| {
         let mut buffer = COPIED.take();
@@ -35,7 +36,7 @@ pub fn multiply(simd: Simd, set: Bf16, wanted: &Wanted, input: &Rows, buffer: &m
             let calls = sums.par_chunks_mut(TILES).zip(inputs.par_chunks(TILES * chunks)).enumerate();
             calls.for_each(|(call, (sums, inputs))| {
                 if first == 0 {
-                    sums.as_flattened_mut().fill(Lanes::default());
+                    bytemuck::fill_zeroes(sums.as_flattened_mut());
                 }
                 let inputs: &Vec<_> = &inputs.chunks(chunks).map(|tile| &tile[run.clone()]).collect();
                 let upcoming = Upcoming(&upcoming).share(call, tiles.div_ceil(TILES));
@@ -94,53 +95,4 @@ fn stored<'a>(wanted: &'a Wanted, block: usize, chunk: usize) -> Vec<&'a [u8]> {
         &tensor.row_values(row)[chunk * CHUNK * tensor.row_bytes() / tensor.columns..]
     };
     wanted.outputs_of(block).map(of_output).collect()
-}
-
-/// The bits of the nearest BF16, ties to even, in a form that the compiler vectorizes.
-#[inline(always)]
-fn round(value: f32) -> u32 {
-    const QUIET_NAN: u32 = 0x7FC0;
-    let bits = value.to_bits();
-    if value.is_nan() { QUIET_NAN } else { bits.wrapping_add(0x7FFF + (bits >> 16 & 1)) >> 16 }
-}
-
-/// The first [`CHUNK`] values, with zeros for those that are missing.
-#[inline(always)]
-fn first_chunk(values: &[f32]) -> [f32; CHUNK] {
-    if let Some(whole) = values.first_chunk() {
-        return *whole;
-    }
-    let mut padded = [0.0; CHUNK];
-    padded[..values.len()].copy_from_slice(values);
-    padded
-}
-
-/// Rounds up to [`LANES`] rows of `width` values into a tile. Spare rows and inputs get zeros.
-fn pack_inputs(simd: Simd, set: Bf16, rows: &[f32], width: usize, tile: &mut [Inputs]) {
-    simd.vectorize(
-        #[inline(always)]
-        || {
-            let mut square = [Lanes::default(); LANES];
-            for (chunk, inputs) in tile.iter_mut().enumerate() {
-                for (pairs, row) in square.iter_mut().zip(rows.chunks_exact(width)) {
-                    let values = first_chunk(&row[chunk * CHUNK..]);
-                    for (pair, [first, second]) in pairs.0.iter_mut().zip(values.as_chunks().0) {
-                        *pair = f32::from_bits(round(*first) | round(*second) << 16);
-                    }
-                }
-                set.arrange(simd, &square, inputs);
-            }
-        },
-    );
-}
-
-#[test]
-fn rounding_is_that_of_the_format() {
-    use hunch_core::formats::{from_bf16, to_bf16};
-    for high in 0..=u32::from(u16::MAX) {
-        for value in [0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF].map(|low| f32::from_bits(high << 16 | low)) {
-            let rounded = round(value) as u16;
-            assert!(if value.is_nan() { from_bf16(rounded).is_nan() } else { rounded == to_bf16(value) }, "{value:e}");
-        }
-    }
 }

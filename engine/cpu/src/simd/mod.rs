@@ -76,9 +76,12 @@ impl Simd {
     #[inline(always)]
     pub fn vectorize(self, work: impl FnOnce()) {
         match self.0 {
-            // SAFETY: both sets are made only where AVX2 was detected.
+            // SAFETY: the set is made only where its instructions were detected.
             #[cfg(target_arch = "x86_64")]
-            Set::Avx512 | Set::Avx2 => unsafe { x86::with_avx2(work) },
+            Set::Avx512 => unsafe { x86::with_avx512(work) },
+            // SAFETY: as above.
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx2 => unsafe { x86::with_avx2(work) },
             _ => work(),
         }
     }

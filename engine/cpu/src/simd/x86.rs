@@ -30,6 +30,11 @@ pub fn with_avx2(work: impl FnOnce()) {
     work();
 }
 
+#[target_feature(enable = "avx512f")]
+pub fn with_avx512(work: impl FnOnce()) {
+    work();
+}
+
 /// Eight rows by four columns at a time: rows `r` and `r + 4` share a register, and each half turns on its own.
 #[target_feature(enable = "avx2")]
 pub fn transpose(square: &[Lanes; LANES], turned: &mut [Lanes; LANES]) {

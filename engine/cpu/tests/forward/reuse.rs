@@ -134,14 +134,14 @@ fn a_request_has_the_same_bits_cold_warm_partly_warm_evicted_merged_and_without_
     let llama = random::model(LLAMA, "aa", [Format::Bf16; 2]);
     let mut runner = TestRunner::new(ProptestConfig { rng_seed: RngSeed::Fixed(4), ..Default::default() });
     let mut merged = 0;
-    for (model, mask, panel_rows) in [
-        (random::hybrid("dda"), Mask::Causal, 1536),
-        (random::hybrid("ad"), Mask::Causal, 192),
-        (random::hybrid("daa"), Mask::Bidirectional, 1536),
-        (joint::hybrid("ada"), Mask::Causal, 1536),
-        (llama, Mask::Causal, 512),
+    for (model, mask, panel_rows, precision) in [
+        (random::hybrid("dda"), Mask::Causal, 1536, Precision::W4a8),
+        (random::hybrid("ad"), Mask::Causal, 192, Precision::Bf16),
+        (random::hybrid("daa"), Mask::Bidirectional, 1536, Precision::W4a8),
+        (joint::hybrid("ada"), Mask::Causal, 1536, Precision::W4a8),
+        (llama, Mask::Causal, 512, Precision::Exact),
     ] {
-        let mut cpu = load(&model, Precision::W4a8, 1, panel_rows);
+        let mut cpu = load(&model, precision, 1, panel_rows);
         let layout = PackLayout::new(&model, 4);
         cpu.backend
             .set_pack_bytes((layout.pack_pages(2 * LONGEST_STATE) + 4 * layout.point_pages()) * layout.page_bytes);

@@ -9,6 +9,7 @@ mod amx;
 mod arm;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+pub mod pack;
 
 use super::{LANES, Lanes, Simd};
 use hunch_core::formats::{from_bf16, to_bf16};
@@ -159,6 +160,21 @@ impl Bf16 {
             #[cfg(target_arch = "aarch64")]
             Set::Arm => arm::arrange(rows, inputs),
             _ => simd.transpose(rows, inputs),
+        }
+    }
+
+    /// The same for a chunk that is already `[pair of inputs][row]`.
+    #[inline(always)]
+    fn rearrange(self, simd: Simd, inputs: &mut Inputs) {
+        let reads_fours = match self.0 {
+            #[cfg(target_arch = "aarch64")]
+            Set::Arm => true,
+            _ => false,
+        };
+        if reads_fours {
+            let mut rows = Inputs::default();
+            simd.transpose(inputs, &mut rows);
+            self.arrange(simd, &rows, inputs);
         }
     }
 
