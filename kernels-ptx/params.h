@@ -207,6 +207,8 @@ typedef struct {
 
     // The rest is for the stepped GEMMs.
     int row_tiles;
+    // The groups of rows that those share. Any past the last row are there to make the tiles equal.
+    int spread_groups;
     int stage_steps;
     // How many of `expert_tiles` are used.
     POINTER(const int) used_tiles;

@@ -80,8 +80,8 @@ struct Pipeline {
     INLINE SteppedItem dense_item(int index) const {
         const int turn = gridDim.x % p.row_tiles == 0 ? index / gridDim.x : 0;
         const int row_tile = (index + turn) % p.row_tiles;
-        const int first_group = all_groups * row_tile / p.row_tiles;
-        const int end_group = all_groups * (row_tile + 1) / p.row_tiles;
+        const int first_group = p.spread_groups * row_tile / p.row_tiles;
+        const int end_group = p.spread_groups * (row_tile + 1) / p.row_tiles;
         return {p.first_tile + index / p.row_tiles * TILES, first_group, end_group - first_group, p.rows, 0};
     }
 

@@ -164,6 +164,7 @@ pub struct GemmParams {
     pub sources: ::std::os::raw::c_ulonglong,
     pub activation: Activation,
     pub row_tiles: ::std::os::raw::c_int,
+    pub spread_groups: ::std::os::raw::c_int,
     pub stage_steps: ::std::os::raw::c_int,
     pub used_tiles: ::std::os::raw::c_ulonglong,
     pub keeps_weights: ::std::os::raw::c_int,

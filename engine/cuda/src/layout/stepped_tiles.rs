@@ -6,6 +6,9 @@ use hunch_core::formats::Format;
 
 /// The ring always has at least this many stages.
 const LEAST_STAGES: usize = 4;
+/// A block with a shorter tile runs ahead, and L2 drops its weights before the others come for them. About a sixth of the
+/// weights then cross DRAM twice. The MMAs hide most of that, so it is reckoned at this much of their time.
+const UNEQUAL_TILES_PERCENT: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Variant {
@@ -36,8 +39,10 @@ pub struct Problem {
 #[derive(Clone, Copy, Debug)]
 pub struct Choice {
     pub variant: Variant,
-    /// The groups of rows are spread evenly over this many tiles.
+    /// The groups are spread evenly over this many tiles.
     pub row_tiles: usize,
+    /// The groups of rows, and any that pad the last tile so that all are equal.
+    pub groups: usize,
     pub blocks: usize,
 }
 
@@ -45,13 +50,19 @@ impl Problem {
     /// The tile of that variant, or of any, with the least estimated time.
     pub fn choose(&self, variant: Option<usize>) -> Choice {
         let variants = variant.map_or(0..VARIANTS, |index| index % VARIANTS..index % VARIANTS + 1);
-        let cuts = variants.map(|index| self.fitted(index)).flat_map(|variant| {
+        let choices = variants.map(|index| self.fitted(index)).flat_map(|variant| {
             let fewest = self.groups().div_ceil(self.most_groups(variant));
-            (fewest..=self.groups()).map(move |row_tiles| (variant, row_tiles))
+            (fewest..=self.groups()).flat_map(move |row_tiles| self.choices(variant, row_tiles))
         });
-        let (variant, row_tiles) =
-            cuts.min_by_key(|&(variant, row_tiles)| self.clocks(variant, row_tiles)).expect("one group always fits");
-        Choice { variant, row_tiles, blocks: self.blocks(variant, row_tiles) }
+        choices.min_by_key(|choice| self.clocks(choice)).expect("one group always fits")
+    }
+
+    /// So many row tiles as the rows fall, and made equal unless that leaves one empty.
+    fn choices(&self, variant: Variant, row_tiles: usize) -> impl Iterator<Item = Choice> {
+        let unpadded = Choice { variant, row_tiles, groups: self.groups(), blocks: self.blocks(variant, row_tiles) };
+        let padded = Choice { groups: self.groups().next_multiple_of(row_tiles), ..unpadded };
+        let has_no_empty_tile = padded.groups - unpadded.groups < padded.groups / row_tiles;
+        [unpadded].into_iter().chain(has_no_empty_tile.then_some(padded))
     }
 
     fn groups(&self) -> usize {
@@ -106,15 +117,16 @@ impl Problem {
         step + 40 / variant.stage_steps
     }
 
-    /// The clocks of one step of all tiles. DRAM is left out, since every choice reads the same weights.
-    fn clocks(&self, variant: Variant, row_tiles: usize) -> usize {
-        let longer_tiles = self.groups() % row_tiles;
-        let shorter = self.step_clocks(variant, self.groups() / row_tiles);
-        let longest = self.step_clocks(variant, self.groups().div_ceil(row_tiles));
-        let waves = self.work_items(variant, row_tiles).div_ceil(self.blocks(variant, row_tiles));
+    /// The clocks of one step of all tiles. The weights' one trip from DRAM is left out, since every choice has it.
+    fn clocks(&self, &Choice { variant, row_tiles, groups, blocks }: &Choice) -> usize {
+        let longer_tiles = groups % row_tiles;
+        let shorter = self.step_clocks(variant, groups / row_tiles);
+        let longest = self.step_clocks(variant, groups.div_ceil(row_tiles));
+        let waves = self.work_items(variant, row_tiles).div_ceil(blocks);
         // Blocks take turns at the longer tiles.
         let mean = shorter + (longest - shorter) * longer_tiles / row_tiles;
-        longest + (waves - 1) * mean
+        let clocks = longest + (waves - 1) * mean;
+        if longer_tiles == 0 { clocks } else { clocks + clocks * UNEQUAL_TILES_PERCENT / 100 }
     }
 }
 
@@ -130,13 +142,13 @@ mod tests {
                     [(34816, 5120, 288), (5120, 17408, 1152), (384, 384, 1), (128, 128, 4608)]
                 {
                     let problem = Problem { suite, encoding, features, inputs, rows, most_blocks: 48 };
-                    let Choice { variant, row_tiles, blocks } = problem.choose(Some(variant));
-                    let stage = variant.stage_steps * problem.step_bytes(variant, problem.groups().div_ceil(row_tiles));
+                    let Choice { variant, row_tiles, groups, blocks } = problem.choose(Some(variant));
+                    let stage = variant.stage_steps * problem.step_bytes(variant, groups.div_ceil(row_tiles));
                     assert!(4 * stage + problem.bytes_beside_the_ring() <= shared_bytes, "{problem:?}");
                     assert_eq!(features % variant.features, 0);
                     assert_eq!(inputs % (variant.stage_steps * encoding.step_inputs()), 0);
                     assert!((1..=features / variant.features * row_tiles).contains(&blocks));
-                    assert!(row_tiles <= problem.groups());
+                    assert!(groups >= problem.groups() && groups * (row_tiles - 1) / row_tiles < problem.groups());
                 }
             }
         }
@@ -151,6 +163,16 @@ mod tests {
     fn a_spark_wastes_no_mma_on_a_median_request() {
         let choice = gate_up_on_a_spark(288);
         assert_eq!((288 / 16 % choice.row_tiles, choice.blocks), (0, 48));
+    }
+
+    #[test]
+    fn row_tiles_are_made_equal_only_where_that_adds_few_mmas() {
+        for rows in 1..=1280 {
+            let choice = gate_up_on_a_spark(rows);
+            assert!(100 * choice.groups <= 106 * rows.div_ceil(16), "{rows}: {choice:?}");
+        }
+        let choice = gate_up_on_a_spark(1100);
+        assert!(choice.groups.is_multiple_of(choice.row_tiles), "{choice:?}");
     }
 
     #[test]

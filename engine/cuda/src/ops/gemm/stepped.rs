@@ -79,6 +79,7 @@ impl SteppedGemm {
         let choice = self.choose(on, call.matrix, encoding, call.features.len(), call.rows);
         let params = GemmParams {
             row_tiles: choice.row_tiles as i32,
+            spread_groups: choice.groups as i32,
             stage_steps: choice.variant.stage_steps as i32,
             keeps_weights: (choice.row_tiles > 1 && fills_l2(on, call)).into(),
             next: call.next.and_then(|next| self.first_weights(on, next, call.rows)).unwrap_or_default(),
