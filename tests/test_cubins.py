@@ -76,14 +76,14 @@ def test_ampere_and_ada_have_a_cubin_of_every_portable_source(images, target):
     assert {cubin.name.split(".")[0] for cubin in images.glob(f"*.{target}.cubin")} == {path.stem for path in sources}
 
 
-@pytest.mark.parametrize("gemm", ["bf16_128x128", "fp8_256x128", "nvfp4_256x128"])
+@pytest.mark.parametrize(("gemm", "stages"), [("bf16_128x128", 1), ("fp8_256x128", 2), ("nvfp4_256x128", 2)])
 @pytest.mark.parametrize("target", ["sm_80", "sm_89"])
-def test_the_portable_gemms_largest_tile_has_a_lean_main_loop(images, target, gemm):
+def test_the_portable_gemms_largest_tile_has_a_lean_main_loop(images, target, gemm, stages):
     code = disassemble(images / f"gemm.{target}.cubin")[f"gemm_{gemm}"]
-    mmas = 128
-    [stage] = (loop for loop in loops(code) if sum("MMA" in opcode for opcode in loop) == mmas)
-    assert (len(stage) - mmas) / mmas <= MOST_OTHERS_PER_MMA
-    assert sum(opcode.startswith("BRA") for opcode in stage) == 1
+    mmas = 128 * stages
+    [turn] = (loop for loop in loops(code) if sum("MMA" in opcode for opcode in loop) == mmas)
+    assert (len(turn) - mmas) / mmas <= MOST_OTHERS_PER_MMA
+    assert sum(opcode.startswith("BRA") for opcode in turn) <= 2 * stages - 1
 
 
 @pytest.mark.parametrize(("file", "least_mmas"), [("attention", 50), ("delta_scan", 40), ("tower_attention", 24)])

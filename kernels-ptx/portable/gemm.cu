@@ -78,12 +78,14 @@ INLINE void sum_stages(float (&sums)[2][SUMS], Ring& ring) {
     static_assert(HALF_PIECES % RUN_PIECES == 0, "a run lies in one half of a stage");
 
     ring.advance();
-    auto stored = ring.read_weights(0);
+    auto stored = ring.read_first_half();
     uint4 next[RUN_PIECES];
 #pragma unroll
     for (int piece = 0; piece < RUN_PIECES; piece++) next[piece] = ring.read_rows(8 * piece, 0);
 
-#pragma unroll 1
+    // With both of two slots in one turn, their addresses are constants.
+    [[maybe_unused]] constexpr int TURN_STAGES = Ring::SLOTS == 2 && ROWS > FEW_ROWS ? 2 : 1;
+#pragma unroll TURN_STAGES
     while (ring.has_stage()) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
@@ -93,8 +95,11 @@ INLINE void sum_stages(float (&sums)[2][SUMS], Ring& ring) {
                 const bool is_last = first + RUN_PIECES == HALF_PIECES;
                 const int next_half = is_last ? 1 - half : half;
                 if (half == 0 && first == 0) ring.fetch();
-                if (half == 1 && is_last) ring.advance();
-                if (is_last) stored = ring.read_weights(next_half);
+                if (half == 0 && is_last) ring.read_second_half(stored);
+                if (half == 1 && is_last) {
+                    ring.advance();
+                    stored = ring.read_first_half();
+                }
                 uint4 run[RUN_PIECES];
 #pragma unroll
                 for (int piece = 0; piece < RUN_PIECES; piece++) {
@@ -103,7 +108,7 @@ INLINE void sum_stages(float (&sums)[2][SUMS], Ring& ring) {
                 }
                 multiply_run(sums, weights, run, 8 * first);
             }
-            // The assembler would otherwise read so far ahead that the longest tile spills.
+            // It keeps the assembler from mixing the halves, which takes more registers.
             __syncwarp();
         }
     }
@@ -174,7 +179,3 @@ GEMMS(nvfp4, FORMAT_NVFP4)
 // Three stages of two tiles in BF16 would not fit.
 GEMM(fp8, FORMAT_FP8, 256, 128)
 GEMM(nvfp4, FORMAT_NVFP4, 256, 128)
-// Only NVFP4's stages leave room for more rows, over which the widening is spread. On Blackwell they would spill.
-#if __CUDA_ARCH__ < 1000
-GEMM(nvfp4, FORMAT_NVFP4, 256, 160)
-#endif

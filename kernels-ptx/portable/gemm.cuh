@@ -56,7 +56,7 @@ INLINE void store_sums_as(const GemmParams& p, const float (&sums)[MMAS][SUMS], 
                           int end_row) {
     // A batch's loads all go out before its first store, which the compiler could not move them past.
     constexpr int ROWS = SUMS / 2;
-    constexpr int BATCH = ROWS % 16 == 0 ? 16 : ROWS % 12 == 0 ? 12 : ROWS % 8 == 0 ? 8 : 4;
+    constexpr int BATCH = ROWS % 16 == 0 ? 16 : ROWS % 12 == 0 ? 12 : 4;
     byte* const out =
         p.out + (size_t(first_row) * p.out_stride + (EPILOGUE == EPILOGUE_GATED ? feature / 2 : feature)) * 2;
     const int rows = end_row - first_row;

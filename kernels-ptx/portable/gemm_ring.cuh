@@ -10,14 +10,16 @@ struct GemmRing {
     using Tile = PortableTile<FORMAT>;
     static constexpr int ROW_BYTES = 2 * GEMM_STAGE_INPUTS;
     static constexpr int SLOT_BYTES = TILES * Tile::BYTES + ROWS * ROW_BYTES;
-    static constexpr int SLOTS = GEMM_SHARED_BYTES / SLOT_BYTES < 8 ? GEMM_SHARED_BYTES / SLOT_BYTES : 8;
+    static constexpr int FITTING_SLOTS = GEMM_SHARED_BYTES / SLOT_BYTES < 8 ? GEMM_SHARED_BYTES / SLOT_BYTES : 8;
+    // A wide tile's stage outlasts a trip to DRAM, and it runs faster with two slots than with three.
+    static constexpr int SLOTS = TILES > 1 ? 2 : FITTING_SLOTS;
     static constexpr int LAST_SLOT = (SLOTS - 1) * SLOT_BYTES;
     static constexpr int THREADS = TILES * GEMM_TILE_THREADS;
     // Eight threads copy one row.
     static constexpr int ROUND_ROWS = THREADS / 8;
     static constexpr int ROUNDS = ROWS / ROUND_ROWS;
     static_assert(ROWS % ROUND_ROWS == 0, "every thread has a row in every round");
-    static_assert(SLOTS >= 3 && GEMM_SHARED_BYTES <= PORTABLE_SHARED_LIMIT, "every card holds three stages");
+    static_assert(FITTING_SLOTS >= 3 && GEMM_SHARED_BYTES <= PORTABLE_SHARED_LIMIT, "every card holds three stages");
 
     // Where this thread's copies come from next: in the weights, and in the first row of the activations.
     const byte* weights;
@@ -82,8 +84,11 @@ struct GemmRing {
         reading = reading == LAST_SLOT ? 0 : reading + SLOT_BYTES;
     }
 
-    INLINE StoredHalf<FORMAT> read_weights(int half) const {
-        return {shared_memory() + reading + own_tile(), int(threadIdx.x % GEMM_TILE_THREADS / 32), half};
+    INLINE const byte* own_weights() const { return shared_memory() + reading + own_tile(); }
+    static INLINE int warp_in_tile() { return threadIdx.x % GEMM_TILE_THREADS / 32; }
+    INLINE StoredHalf<FORMAT> read_first_half() const { return {own_weights(), warp_in_tile(), 0}; }
+    INLINE void read_second_half(StoredHalf<FORMAT>& stored) const {
+        stored.read_words(own_weights(), warp_in_tile(), 1);
     }
 
     // Operand B of two steps, for the eight rows from `first_row`, which is even.

@@ -39,14 +39,7 @@ struct StoredHalf {
     uint32_t scales[2];
 
     INLINE StoredHalf(const byte* tile, int warp, int half) {
-#pragma unroll
-        for (int piece = 0; piece < Tile::PIECES / 2; piece++) {
-            const uint4 v = load<uint4>(tile + Tile::piece_offset(warp, half * Tile::PIECES / 2 + piece, lane_index()));
-            words[4 * piece] = v.x;
-            words[4 * piece + 1] = v.y;
-            words[4 * piece + 2] = v.z;
-            words[4 * piece + 3] = v.w;
-        }
+        read_words(tile, warp, half);
         if constexpr (FORMAT == FORMAT_NVFP4) {
             const uint32_t codes = load<uint32_t>(tile + Tile::scales_offset(warp, lane_index()));
 #pragma unroll
@@ -55,6 +48,18 @@ struct StoredHalf {
                 // An E2M1 code reads 2^126 too small, and 2^118 is as much of that as a scale can take on.
                 scales[odd] = multiply_bf16(multiply_bf16(fields, power_of_two_pair(120)), power_of_two_pair(118));
             }
+        }
+    }
+
+    // Both halves have the same scales.
+    INLINE void read_words(const byte* tile, int warp, int half) {
+#pragma unroll
+        for (int piece = 0; piece < Tile::PIECES / 2; piece++) {
+            const uint4 v = load<uint4>(tile + Tile::piece_offset(warp, half * Tile::PIECES / 2 + piece, lane_index()));
+            words[4 * piece] = v.x;
+            words[4 * piece + 1] = v.y;
+            words[4 * piece + 2] = v.z;
+            words[4 * piece + 3] = v.w;
         }
     }
 

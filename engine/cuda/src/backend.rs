@@ -98,7 +98,7 @@ impl Cuda {
         let of_gemm = |matrix: &Matrix| match matrix.encoding {
             _ if matrix.is_sm90 => sm90_tiles::tile_sizes().count(),
             Some(_) => stepped_tiles::VARIANTS,
-            None => portable_tiles::tiles(&self.on.card, matrix.format).len(),
+            None => portable_tiles::tiles(matrix.format).len(),
         };
         self.projections.iter().map(of_gemm).max().unwrap_or(0)
     }

@@ -1,7 +1,7 @@
 //! Chooses the portable GEMM's tile. Every choice gives the same bits, so this is about time alone.
 
 use crate::card::Card;
-use crate::params::{FORMAT_BF16, FORMAT_NVFP4, GEMM_TILE_THREADS, TILE_FEATURES};
+use crate::params::{FORMAT_BF16, GEMM_TILE_THREADS, TILE_FEATURES};
 
 /// The rows of the tiles that have 128 features, which every format has.
 pub const TILE_ROWS: [usize; 3] = [32, 96, 128];
@@ -28,18 +28,12 @@ const fn narrow(index: usize) -> Tile {
 
 const NARROW: [Tile; 3] = [narrow(0), narrow(1), narrow(2)];
 
-/// It fetches each row half as often as the narrow ones.
+/// It fetches each row half as often as the others.
 const WIDE: Tile = Tile { features: 256, rows: 128 };
-/// It also widens each weight less often.
-const LONG: Tile = Tile { rows: 160, ..WIDE };
 
-/// The tiles that weights in this `FORMAT_*` have a kernel for on that card. They start with those of [`TILE_ROWS`].
-pub fn tiles(card: &Card, format: i32) -> &'static [Tile] {
-    match format {
-        FORMAT_BF16 => &NARROW,
-        FORMAT_NVFP4 if card.capability < (10, 0) => &[NARROW[0], NARROW[1], NARROW[2], WIDE, LONG],
-        _ => &[NARROW[0], NARROW[1], NARROW[2], WIDE],
-    }
+/// The tiles that weights in this `FORMAT_*` have a kernel for. They start with those of [`TILE_ROWS`].
+pub fn tiles(format: i32) -> &'static [Tile] {
+    if format == FORMAT_BF16 { &NARROW } else { &[NARROW[0], NARROW[1], NARROW[2], WIDE] }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +60,7 @@ impl Problem {
     /// The tile with the least estimated time or, for tests, the `pinned`th.
     pub fn choose(&self, card: &Card, pinned: Option<usize>) -> Choice {
         let has_even_tiles = self.features.is_multiple_of(WIDE.features);
-        let tiles = if has_even_tiles { tiles(card, self.format) } else { &NARROW };
+        let tiles = if has_even_tiles { tiles(self.format) } else { &NARROW };
         let cheapest = || (0..tiles.len()).min_by_key(|&index| self.cost(card, tiles[index]));
         let index = pinned.or_else(cheapest).unwrap_or(0) % tiles.len();
         let tile = tiles[index];
@@ -88,18 +82,17 @@ impl Problem {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::params::FORMAT_FP8;
+    use crate::params::FORMAT_NVFP4;
 
     #[test]
     fn the_wide_tile_is_for_quantized_weights_and_passes_that_fill_the_card_with_it() {
         let a100 = Card::h100().as_a100();
         let chosen = |format, features, rows| {
             let choice = Problem { format, features, rows, inputs: 5120, slices: 1 }.choose(&a100, None);
-            let tile = tiles(&a100, format)[choice.index];
+            let tile = tiles(format)[choice.index];
             (tile.features, tile.rows, choice.blocks)
         };
-        assert_eq!(chosen(FORMAT_NVFP4, 34_816, 4128), (256, 160, 136 * 26));
-        assert_eq!(chosen(FORMAT_FP8, 34_816, 4128), (256, 128, 136 * 33));
+        assert_eq!(chosen(FORMAT_NVFP4, 34_816, 4128), (256, 128, 136 * 33));
         assert_eq!(chosen(FORMAT_NVFP4, 34_816 + 128, 4128), (128, 128, 273 * 33));
         assert_eq!(chosen(FORMAT_BF16, 34_816, 4128), (128, 128, 272 * 33));
         assert_eq!(chosen(FORMAT_NVFP4, 34_816, 288), (128, 96, 272 * 3));

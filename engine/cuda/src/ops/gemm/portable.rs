@@ -21,7 +21,7 @@ impl PortableGemm {
             let kernel = |Tile { features, rows }: &Tile| {
                 module.kernel(&format!("gemm_{name}_{features}x{rows}"), GEMM_SHARED_BYTES)
             };
-            kernels.push(tiles(&modules.card, format).iter().map(kernel).collect::<Result<_>>()?);
+            kernels.push(tiles(format).iter().map(kernel).collect::<Result<_>>()?);
         }
         Ok(Self { kernels })
     }
@@ -39,7 +39,7 @@ impl PortableGemm {
         let choice = problem.choose(on.card, on.variant);
         let params = GemmParams { band_tiles: choice.band_tiles as i32, ..params };
         let kernel = self.kernel(matrix, choice.index);
-        let threads = tiles(on.card, matrix.format)[choice.index].threads();
+        let threads = tiles(matrix.format)[choice.index].threads();
         if params.epilogue == EPILOGUE_PARTIALS {
             on.context.launch(kernel, [choice.blocks, slices], threads, params)
         } else {
