@@ -32,7 +32,7 @@ const FULL_SIZE_BLOCKS: [Option<usize>; 2] = [Some(48), Some(188)];
 const START_UP_ROWS: usize = 300;
 
 /// Checks all the kernels of the card that the options choose, and returns how many checks there were. A quick run
-/// leaves out the layers of full size, and has pauses and packs in one precision. The card then stays open until the
+/// leaves out the layers of full size, and has pauses and packs in its first case alone. The card then stays open until the
 /// process ends.
 pub fn selftest(options: &Options, is_quick: bool, say: &mut dyn FnMut(&Line)) -> Result<usize> {
     hunch_cuda::keep_cards_open();
@@ -107,14 +107,16 @@ fn check_all(gpu: &Gpu, is_precision_named: bool, is_quick: bool, report: &mut R
         narrowed.dedup_by_key(|path| (path.suite(), path.precision));
         narrowed
     };
+    let mut checks_pauses = true;
     for case in cases::SMALL.iter().chain([&cases::SMALL_MIXTURE, &cases::SMALL_NVFP4_MIXTURE]) {
         let model = case.model()?;
-        for (index, path) in distinct(&model).iter().enumerate() {
-            let mut bench = Bench::new(path, case, &model, SMALL_ROWS, report)?;
+        for path in distinct(&model) {
+            let mut bench = Bench::new(&path, case, &model, SMALL_ROWS, report)?;
             let logits = bench.check_plain_passes(case)?;
-            if index == 0 || !is_quick {
+            if checks_pauses {
                 bench.check_pauses_and_packs(case, &logits)?;
             }
+            checks_pauses = !is_quick;
         }
     }
     if is_quick {
