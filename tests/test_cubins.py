@@ -83,7 +83,7 @@ def test_the_portable_gemms_largest_tile_has_a_lean_main_loop(images, target, ge
     mmas = 128 * stages
     [turn] = (loop for loop in loops(code) if sum("MMA" in opcode for opcode in loop) == mmas)
     assert (len(turn) - mmas) / mmas <= MOST_OTHERS_PER_MMA
-    assert sum(opcode.startswith("BRA") for opcode in turn) <= 2 * stages - 1
+    assert sum(opcode.startswith("BRA") for opcode in turn) == 1
 
 
 @pytest.mark.parametrize(("file", "least_mmas"), [("attention", 50), ("delta_scan", 40), ("tower_attention", 24)])

@@ -92,7 +92,7 @@ INLINE void fetch_keys(const AttentionParams& p, KeyCursor<KEYS, IS_INT8>& ahead
 
 // The queries pass through the stages after the first.
 INLINE WarpQueries<SIXTEEN_BYTES> warp_queries(const AttentionParams& p) {
-    return {p, p.tiles[blockIdx.x], shared_memory() + STAGE_BYTES + threadIdx.x / 32 * 4 * SIXTEEN_BYTES};
+    return {p, p.tiles[blockIdx.x], shared_memory() + STAGE_BYTES + warp_index() * 4 * SIXTEEN_BYTES};
 }
 
 // The queries against a stage's keys, among which the lane points at `keys`.

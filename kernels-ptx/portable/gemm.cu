@@ -46,8 +46,12 @@ INLINE void finish(GemmParams p, float (&sums)[2][SUMS], int expert_tile, int fe
 }
 
 // A piece is eight rows of half a stage. So many are multiplied together, so that each operand A serves several MMAs
-// running. The card is at its power limit, and that spares it reads of registers.
+// running. The card is at its power limit, and that spares it reads of registers. On Blackwell, four would spill.
+#if __CUDA_ARCH__ >= 1000
+constexpr int RUN_PIECES = 2;
+#else
 constexpr int RUN_PIECES = 4;
+#endif
 
 // Adds half a stage to the sums of the rows from `first_row` on.
 template <int SUMS>
@@ -73,7 +77,7 @@ INLINE void multiply_run(float (&sums)[2][SUMS], const WideHalf& weights, const 
 // weights of each half of a stage. So the block's barrier comes before a stage's last MMAs, which hide the wait for the
 // next stage's first operands.
 template <int ROWS, int SUMS, typename Ring>
-INLINE void sum_stages(float (&sums)[2][SUMS], Ring& ring) {
+INLINE void sum_stages(float (&sums)[2][SUMS], Ring& ring, int stages) {
     constexpr int HALF_PIECES = ROWS / 8;
     static_assert(HALF_PIECES % RUN_PIECES == 0, "a run lies in one half of a stage");
 
@@ -86,7 +90,7 @@ INLINE void sum_stages(float (&sums)[2][SUMS], Ring& ring) {
     // With both of two slots in one turn, their addresses are constants.
     [[maybe_unused]] constexpr int TURN_STAGES = Ring::SLOTS == 2 && ROWS > FEW_ROWS ? 2 : 1;
 #pragma unroll TURN_STAGES
-    while (ring.has_stage()) {
+    for (int stage = 0; stage < stages; stage++) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const WideHalf weights = stored.widened();
@@ -140,9 +144,9 @@ INLINE void sum_tile(const GemmParams& p, WarpWork work, float (&sums)[2][ROWS /
 
     GemmRing<FORMAT, TILES, ROWS> ring(p, weights, work.span, first_stage, stages);
     if (ROWS > FEW_ROWS && work.span.end_row - work.span.first_row <= FEW_ROWS) {
-        sum_stages<FEW_ROWS>(sums, ring);
+        sum_stages<FEW_ROWS>(sums, ring, stages);
     } else {
-        sum_stages<ROWS>(sums, ring);
+        sum_stages<ROWS>(sums, ring, stages);
     }
     await_copies<0>();
 }

@@ -74,9 +74,6 @@ struct GemmRing {
         stages_to_fetch--;
     }
 
-    // Whether any is yet to be multiplied. The fetches run SLOTS - 1 stages ahead.
-    INLINE bool has_stage() const { return stages_to_fetch + SLOTS - 1 > 0; }
-
     // Waits for the next stage, and for every warp to have left the last.
     INLINE void advance() {
         await_copies<SLOTS - 2>();
