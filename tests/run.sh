@@ -11,9 +11,9 @@ source tools/deploy/setup.sh
 source tests/tools.sh
 
 # `build` leaves the binary that the steps in Python use.
-all_steps=(format build tests cubins wheel no_std clippy doc fuzz links clients scripts aarch64 oracle readme tutorial load)
-# It keeps one core busy for minutes, so a whole run starts it after `build`, and only waits for it in its turn.
-early_step=oracle
+all_steps=(format build tests cubins wheel links clients scripts aarch64 oracle readme tutorial load no_std clippy doc fuzz)
+# A whole run keeps both cores busy: it runs the oracle beside the tests, and these beside the steps after them.
+lint_steps=(no_std clippy doc fuzz)
 
 target_dir=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 binary=$target_dir/release/hunch
@@ -155,7 +155,8 @@ step_load() {
 run_pytest() {
     local python
     python=$(tests/oracle/setup.sh)
-    HUNCH_BIN=$binary "$python/bin/python" -m pytest -p no:cacheprovider "$@"
+    # The packages are installed without bytecode, and several steps import torch.
+    PYTHONDONTWRITEBYTECODE='' HUNCH_BIN=$binary "$python/bin/python" -m pytest -p no:cacheprovider "$@"
 }
 
 source_files() {
@@ -202,7 +203,7 @@ head_start() {
     tests/run.sh scripts aarch64
 }
 
-# Sets `status`. Never call it in an `if`, where the shell would go on after a command of the step fails.
+# Sets `status`. Never call it in an `if` or before `&&`, where the shell would go on after a command of the step fails.
 run_step() {
     local started=$SECONDS outcome=passed
     echo "== $1"
@@ -214,24 +215,38 @@ run_step() {
     echo "== $1 $outcome in $((SECONDS - started)) s"
 }
 
-run_early_step() {
-    run_step "$early_step"
-    touch "$logs/early-finished"
+# run_early NICENESS STEPS...
+run_early() {
+    renice -n "$1" "$BASHPID" || true
+    for step in "${@:2}"; do
+        run_step "$step" &>"$logs/$step"
+        touch "$logs/$step.finished"
+    done
+}
+
+# report_early STEP JOB
+report_early() {
+    wait "$2" || true
+    cat "$logs/$1" || true
+    [[ -e $logs/$1.finished ]] || echo "$1" >>"$logs/failed"
 }
 
 ((!is_whole_run)) || { in_background head-start head_start && head_start_id=$!; }
 for step in "${steps[@]}"; do
     if ((is_whole_run)); then
         case $step in
-        tests) in_background early run_early_step ;;
-        scripts) wait "$head_start_id" || true ;;
-        "$early_step")
-            wait
-            cat "$logs/early"
-            [[ -e $logs/early-finished ]] || echo "$early_step" >>"$logs/failed"
-            continue
+        tests)
+            in_background early run_early 0 oracle
+            oracle_id=$!
             ;;
+        cubins)
+            in_background lints run_early 19 "${lint_steps[@]}"
+            lints_id=$!
+            ;;
+        scripts) wait "$head_start_id" || true ;;
+        oracle) report_early "$step" "$oracle_id" && continue ;;
         esac
+        [[ " ${lint_steps[*]} " != *" $step "* ]] || { report_early "$step" "$lints_id" && continue; }
     fi
     run_step "$step"
     [[ $step != build || $status == 0 ]] || break
