@@ -1,14 +1,17 @@
 #!/bin/sh
-# run.sh's RUSTC_WRAPPER. It optimizes the tests' own code less, which a profile cannot do apart from their package.
-# Most compile five times as fast unoptimized, and spend their time in the binary and the libraries.
+# run.sh's RUSTC_WRAPPER, which spares the compiler work that a profile cannot.
+# Most tests compile five times as fast unoptimized, and spend their time in the binary and the libraries.
 # Cargo sets CARGO_TARGET_TMPDIR for integration tests alone.
 case " $* " in
 *" --test "*) ;;
+# No pass waits for what Cargo.toml optimizes for size.
+*" opt-level=s "*) exec "$@" -C opt-level=0 ;;
+# One unit is less work in all than sixteen, and the kernels keep the other cores busy.
+*" opt-level=3 "*) exec "$@" -C codegen-units=1 ;;
 *) exec "$@" ;;
 esac
 case "${CARGO_PKG_NAME:-} ${CARGO_TARGET_TMPDIR:+integration}" in
 # These compute.
-hunch-cpu*) exec "$@" ;;
-"hunch-checkpoint " | "hunch-core ") exec "$@" -C opt-level=1 ;;
+hunch-cpu* | "hunch-checkpoint " | "hunch-core ") exec "$@" -C opt-level=1 ;;
 *) exec "$@" -C opt-level=0 ;;
 esac
