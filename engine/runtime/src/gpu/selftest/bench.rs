@@ -26,6 +26,9 @@ pub const POOL_BYTES: u64 = 16 << 20;
 /// Where keys turn INT8, if they do, they do so this early in a segment, so that short passes have both kinds.
 const INT8_KEYS_FROM: usize = 160;
 
+/// These reach every form of the experts' GEMMs. The dense cases have the projections' other forms.
+const MIXTURE_VARIANTS: usize = 5;
+
 /// One model on both back ends.
 pub struct Bench<'a, 'r> {
     pub gpu: Forward<Cuda>,
@@ -97,7 +100,8 @@ impl<'a, 'r> Bench<'a, 'r> {
 
         // Few blocks, so that each takes several tiles.
         let mut exceptions = Vec::new();
-        for variant in 0..gpu.backend.variants() {
+        let most_variants = if case.geometry.experts.is_some() { MIXTURE_VARIANTS } else { usize::MAX };
+        for variant in 0..gpu.backend.variants().min(most_variants) {
             gpu.backend.pin(Some(variant), (gpu.model.geometry.hidden < 1024).then_some(3));
             if gpu.run(merged.clone())? != logits {
                 exceptions.push(format!("variant {variant}"));
