@@ -4,8 +4,8 @@
 # Cargo sets CARGO_TARGET_TMPDIR for integration tests alone.
 case " $* " in
 *" --test "*) ;;
-# No pass waits for what Cargo.toml optimizes for size.
-*" opt-level=s "*) exec "$@" -C opt-level=0 ;;
+# No pass waits for what Cargo.toml optimizes for size. Outside CI, a later build for serving would inherit this.
+*" opt-level=s "*) if [ "${CI:-}" = true ]; then exec "$@" -C opt-level=0; else exec "$@"; fi ;;
 # One unit is less work in all than sixteen, and the kernels keep the other cores busy.
 *" opt-level=3 "*) exec "$@" -C codegen-units=1 ;;
 *) exec "$@" ;;
